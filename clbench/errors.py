@@ -1,0 +1,38 @@
+"""The errors that reach users as a message, with no traceback."""
+
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+
+
+class UsageError(Exception):
+    """Bad usage or input, found before training. The command exits with status 2."""
+
+
+class RunError(Exception):
+    """A run cannot go on, for a reason that the message gives. The other runs continue."""
+
+
+class DamagedFile(UsageError):
+    """A stored file cannot be read."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    choices = sorted(set(known))
+    close = get_close_matches(name.lower(), choices, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
+    return UsageError(f"unknown {kind} {name!r}. {hint if choices else 'There are none.'}")
+
+
+def describe(error: BaseException) -> str:
+    """A short account of any error, with the line of the user's own code that led to it."""
+    if isinstance(error, UsageError | RunError):
+        return str(error)
+    summary = f"{type(error).__name__}: {error}"
+    libraries = [Path(__file__).parent, *map(sysconfig.get_path, ("stdlib", "purelib", "scripts"))]
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if frame.line and not any(map(Path(frame.filename).is_relative_to, libraries)):
+            return f"{summary}\n  {frame.filename}, line {frame.lineno}: {frame.line}"
+    return summary

@@ -1,0 +1,64 @@
+"""Writing files so that a crash or a full disk leaves the old version whole."""
+
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from uuid import uuid4
+
+from clbench.errors import DamagedFile, UsageError
+
+log = logging.getLogger("clbench")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` once the block has written it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
+    try:
+        scratch.touch()
+        mode = scratch.stat().st_mode
+        yield scratch
+        scratch.chmod(mode)  # safetensors ignores the umask, which breaks a shared folder
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def set_aside(path: Path, damage: DamagedFile) -> None:
+    names = (path.with_name(f"{path.name}.damaged-{number}") for number in count(1))
+    target = next(name for name in names if not name.exists())
+    path.rename(target)
+    log.warning("%s It is set aside as %s, and its work will be redone.", damage, target.name)
+
+
+def require_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(f"cannot write to the folder {folder}: {error.strerror}.") from None
+
+
+def require_format(path: Path, found: object, newest: int) -> None:
+    if not isinstance(found, int):
+        raise DamagedFile(f"{path} is damaged: it has no format number.")
+    if found > newest:
+        raise UsageError(f"{path} has format {found}, from a newer clbench. Upgrade to read it.")
+
+
+def safe_name(text: str) -> str:
+    """`text` as one readable path component."""
+    return re.sub(r"[^\w.-]+", "_", text).strip(".")[:60] or "_"

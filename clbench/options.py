@@ -1,0 +1,124 @@
+"""The options of `run`: one declaration serves the command line, config files and Python."""
+
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from platformdirs import user_cache_path
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
+
+from clbench.errors import UsageError
+from clbench.settings import Assignment, Settings, option, validate
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value if value is None or isinstance(value, list | tuple | range) else [value]
+
+
+def _names(value: Any) -> Any:
+    is_path = isinstance(value, str) and "," in value and Path(value).exists()
+    return [value] if is_path else _listed(value)
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _assigned(value: Any) -> Any:
+    """`--set` values as a flat mapping, from `KEY=VALUE` texts or from nested tables."""
+    if isinstance(value, Mapping):
+        return dict(_flattened(value))
+    pairs = [str(text).partition("=") for text in (value if isinstance(value, list) else [value])]
+    if not all(key.strip() and equals for key, equals, _ in pairs):
+        raise ValueError("write each one as KEY=VALUE")
+    return {key.strip(): text.strip() for key, _, text in pairs}
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+Names = Annotated[tuple[Any, ...], BeforeValidator(_names), Field(min_length=1)]
+Seeds = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**32)], ...], Field(min_length=1)]
+Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+Lower = BeforeValidator(_lower)
+
+
+def cache_folder(given: str | Path | None = None) -> Path:
+    chosen = given or os.environ.get("CLBENCH_DATA_DIR") or user_cache_path("clbench")
+    return Path(chosen).expanduser().absolute()
+
+
+class RunOptions(Settings):
+    methods: Names = option("finetune,wsn,leaf", "Comma-separated names, all, or FILE.py[:Class].")
+    dataset: Names = option("digits", "Comma-separated names, or the path of an image folder.")
+    seeds: int = option(5, "Train seeds 0 to N-1.", ge=1, le=100_000)
+    seed_list: Annotated[Seeds | None, BeforeValidator(_listed)] = option(
+        None, "Train these comma-separated seeds instead."
+    )
+    protocol: Annotated[Literal["paper", "fast"], Lower] = option(
+        "paper", "paper: the published schedules. fast: 10 epochs a task for every method."
+    )
+    backbone: str | None = option(None, "A built-in name or timm/NAME, for the benchmark's own.")
+    set: Annotated[dict[str, Any], BeforeValidator(_assigned)] = option(
+        {}, "KEY=VALUE, repeatable: epochs=5, leaf.capacity=0.1, data.tasks=4, backbone.norm=batch."
+    )
+    config: Folder | None = option(None, "A TOML file with any of these options.")
+    tasks: int | None = option(None, "Stop after the first K tasks.", ge=1)
+    chosen_task: int = option(0, "The task t_c whose backward transfer counts, from 0.", ge=0)
+    device: Annotated[str, Lower] = option(
+        "auto", "cpu, cuda or cuda:N. auto takes CUDA if present."
+    )
+    precision: Annotated[Literal["fp32", "bf16"], Lower] = option("fp32", "fp32 or bf16.")
+    threads: int | None = option(None, "CPU threads for each run, in place of all cores.", ge=1)
+    keep_model: bool = option(False, "Keep each final model, for clbench.load_model.")
+    out: Folder = option("results", "The output folder.")
+    data_dir: Folder | None = option(None, "The data cache, in place of CLBENCH_DATA_DIR.")
+    dry_run: bool = option(False, "List the runs without starting any.")
+
+    _set_in_file: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @classmethod
+    def load(cls, **given: Any) -> Self:
+        """Options from keywords, over those of the file that `config` names."""
+        stored = _read_config(Path(given["config"]).expanduser()) if given.get("config") else {}
+        if any({"seeds", "seed_list"} <= layer.keys() for layer in (given, stored)):
+            raise UsageError("give either seeds or seed_list, not both.")
+        from_file = validate(cls, stored, str(given.get("config")))
+        replaced = {"set", "seed_list"} if "seeds" in given else {"set"}
+        kept = {key: value for key, value in stored.items() if key not in replaced}
+        options = validate(cls, kept | given, "clbench")
+        options._set_in_file = from_file.set
+        return options
+
+    @property
+    def all_seeds(self) -> list[int]:
+        return list(dict.fromkeys(self.seed_list or range(self.seeds)))
+
+    @property
+    def assignments(self) -> list[Assignment]:
+        """Every `set` entry, weakest first: the file's before the rest, bare keys before dotted."""
+        return [
+            Assignment(key, layer[key], source)
+            for layer, source in ((self._set_in_file, FROM_FILE), (self.set, "--set"))
+            for key in sorted(layer, key=lambda key: "." in key)
+        ]
+
+
+FROM_FILE = "config file"
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read {path} as TOML in UTF-8: {error}.") from None
+    return {key.lower().replace("-", "_"): value for key, value in table.items()}

@@ -1,0 +1,1 @@
+"""The built-in methods. Each is a plugin that uses the public API alone."""

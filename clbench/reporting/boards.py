@@ -1,0 +1,235 @@
+"""Runs gathered into rows, which differ only in the seed, and boards, whose rows pair by seed."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any, TypeVar
+
+from clbench.reporting.measures import COSTS, MEASURES, Measure, measure_run
+from clbench.reporting.significance import MIN_SEEDS, Difference, Summary, compare, summarise
+from clbench.spec import RunResult
+
+# The method that trains a new network for each task, over which forward transfer is measured.
+TRAINED_ALONE = "independent"
+_BENCHMARK_KEYS = ("data.", "backbone.")
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+@dataclass(eq=False)
+class Row:
+    """Runs that differ in nothing but the seed."""
+
+    runs: list[RunResult]
+    chosen_task: int
+    variant: str = ""  # what sets it apart from rows like it
+    alone: "Row | None" = None
+
+    @property
+    def first(self) -> RunResult:
+        return self.runs[0]
+
+    @property
+    def label(self) -> str:
+        return f"{self.first.method} ({self.variant})" if self.variant else self.first.method
+
+    @cached_property
+    def timed(self) -> list[RunResult]:
+        """The runs on the row's commonest hardware. Costs come from these alone."""
+        return max(grouped(self.runs, machine).values(), key=len)
+
+    @property
+    def shared_device(self) -> bool:
+        return any(run.shared_device for run in self.timed)
+
+    @cached_property
+    def measured(self) -> dict[int, dict[str, float | None]]:
+        """Every measure of every run, by seed."""
+        alone = {run.seed: run for run in self.alone.runs} if self.alone else {}
+        return {r.seed: measure_run(r, self.chosen_task, alone.get(r.seed)) for r in self.runs}
+
+    def values(self, measure: Measure) -> dict[int, float]:
+        runs = self.runs if measure.unit == "%" else self.timed
+        found = ((run.seed, self.measured[run.seed][measure.key]) for run in runs)
+        return {seed: value for seed, value in found if value is not None}
+
+    def summary(self, measure: Measure) -> Summary:
+        return summarise(self.values(measure).values())
+
+
+@dataclass(eq=False)
+class Board:
+    """Rows that share data, backbone and protocol, best first."""
+
+    rows: list[Row]
+    chosen_task: int
+    variant: str
+    baseline: Row | None
+
+    @property
+    def first(self) -> RunResult:
+        return self.rows[0].first
+
+    @property
+    def name(self) -> str:
+        return f"{self.first.dataset} ({self.variant})" if self.variant else self.first.dataset
+
+    @property
+    def seeds(self) -> str:
+        counts = sorted({len(row.runs) for row in self.rows})
+        return f"{counts[0]} to {counts[-1]} seeds" if counts[1:] else counted(counts[0], "seed")
+
+    @property
+    def title(self) -> str:
+        run = self.first
+        return (
+            f"{self.name}: {run.protocol} protocol, {run.backbone}, {counted(run.tasks, 'task')}, "
+            f"chosen task {self.chosen_task}, {self.seeds}"
+        )
+
+    def has(self, measure: Measure) -> bool:
+        return any(row.values(measure) for row in self.rows)
+
+    def leaders(self, measure: Measure) -> set[Row]:
+        """The best row and those that cannot be told from it. Empty if nothing can be tested."""
+        if measure in COSTS:
+            return set()
+        ranked = {
+            row: values
+            for row, values in self._comparable(measure, self.chosen_task).items()
+            if len(values) >= MIN_SEEDS and not row.first.traits.reference
+        }
+        if not ranked:
+            return set()
+        pick = min if measure.lower_is_better else max
+        best = pick(ranked, key=lambda row: fmean(ranked[row].values()))
+        tests = _against(best, ranked)
+        tested = {row: test for row, test in tests.items() if test.seeds >= MIN_SEEDS}
+        return {best, *(row for row in tested if not tested[row].significant)} if tested else set()
+
+    def differences(self, measure: Measure) -> dict[Row, Difference]:
+        """Each row less the baseline."""
+        if self.baseline is None or measure in COSTS or not self.baseline.values(measure):
+            return {}
+        return _against(self.baseline, self._comparable(measure, self.baseline.chosen_task))
+
+    def _comparable(self, measure: Measure, chosen_task: int) -> dict[Row, dict[int, float]]:
+        rows = (r for r in self.rows if not measure.of_chosen_task or r.chosen_task == chosen_task)
+        return {row: values for row in rows if (values := row.values(measure))}
+
+
+def _against(baseline: Row, values: Mapping[Row, dict[int, float]]) -> dict[Row, Difference]:
+    others = [row for row in values if row is not baseline]
+    return dict(zip(others, compare([values[r] for r in others], values[baseline]), strict=True))
+
+
+def make_boards(
+    results: Iterable[RunResult],
+    chosen_task: int,
+    baseline: str | None = None,
+    methods: Collection[str] = (),
+) -> list[Board]:
+    """Arrange distinct `results`. If any `methods` are named, only they get rows."""
+    rows = [
+        Row(runs, chosen_task if runs[0].chosen_task is None else runs[0].chosen_task)
+        for runs in grouped(sorted(results, key=lambda run: run.seed), lambda r: r.group).values()
+    ]
+    boards = []
+    for _, alike in sorted(grouped(rows, lambda row: _ground(row.first)).items()):
+        alike.sort(key=lambda row: row.first.group)
+        _name_variants(alike, chosen_task)
+        alone = _find(alike, TRAINED_ALONE, chosen_task)
+        for row in alike:
+            row.alone = None if row is alone else alone
+        base = _find(alike, baseline, chosen_task)
+        shown = [row for row in alike if not methods or row.first.method in methods or row is base]
+        if shown:
+            boards.append(Board(sorted(shown, key=_standing), chosen_task, "", base))
+    for same_dataset in grouped(boards, lambda board: board.first.dataset).values():
+        copies = _differing([_copy_of_data(board.first) for board in same_dataset])
+        for board, copy in zip(same_dataset, copies, strict=True):
+            board.variant = _listed(_benchmark_overrides(board.first) | copy)
+    return boards
+
+
+def _standing(row: Row) -> tuple[bool, float, str]:
+    return row.first.traits.reference, -(row.summary(MEASURES["acc"]).mean or 0), row.label
+
+
+def _find(rows: Sequence[Row], name: str | None, chosen_task: int) -> Row | None:
+    """The row with this label, or of this method. Scores play no part in choosing among several."""
+    found = [row for row in rows if name in (row.label, row.first.method)]
+    return min(
+        found,
+        key=lambda row: (row.label != name, row.chosen_task != chosen_task, -len(row.runs)),
+        default=None,
+    )
+
+
+def _ground(run: RunResult) -> tuple[Any, ...]:
+    """What two methods must share to pair by seed."""
+    data = json.dumps([_benchmark_overrides(run), run.fingerprint, run.dataset_version])
+    return run.dataset, run.protocol, run.backbone, run.tasks, data
+
+
+def _benchmark_overrides(run: RunResult) -> dict[str, Any]:
+    return {k: run.overrides[k] for k in sorted(run.overrides) if k.startswith(_BENCHMARK_KEYS)}
+
+
+def _copy_of_data(run: RunResult) -> dict[str, Any]:
+    return {"fingerprint": (run.fingerprint or "")[:8], "dataset_version": run.dataset_version}
+
+
+def _name_variants(rows: Sequence[Row], chosen_task: int) -> None:
+    numerics = [row.first.model_dump(include={"precision", "numerics_version"}) for row in rows]
+    across_methods = dict(zip(rows, _differing(numerics), strict=True))
+    for siblings in grouped(rows, lambda row: row.first.method).values():
+        differences = _differing([_choices(row.first) for row in siblings])
+        for row, own in zip(siblings, differences, strict=True):
+            named = {key: row.first.settings.get(key, value) for key, value in own.items()}
+            if row.chosen_task != chosen_task:
+                named["chosen_task"] = row.chosen_task
+            row.variant = _listed(named | across_methods[row])
+
+
+def _choices(run: RunResult) -> dict[str, Any]:
+    source = run.source_hash and run.source_hash[:8]
+    return run.overrides | {"device": run.device, "version": run.method_version, "source": source}
+
+
+def _differing(tables: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Each table, cut to the keys on which the tables disagree."""
+    keys = sorted({key for table in tables for key in table})
+    varied = [key for key in keys if len({repr(t.get(key, "default")) for t in tables}) > 1]
+    return [{key: table.get(key, "default") for key in varied} for table in tables]
+
+
+def _listed(values: Mapping[str, Any]) -> str:
+    return ", ".join(assignment(key, value) for key, value in values.items())
+
+
+def assignment(key: str, value: Any) -> str:
+    """A setting as `--set` reads it."""
+    text = value if isinstance(value, str) else "none" if value is None else json.dumps(value)
+    return f"{key}={text}"
+
+
+def machine(run: RunResult) -> str:
+    """What must be equal for two runs' costs to be pooled."""
+    hardware = run.hardware or run.device
+    return f"{hardware}, {counted(run.threads, 'thread')}" if run.device == "cpu" else hardware
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

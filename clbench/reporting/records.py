@@ -1,0 +1,87 @@
+"""Boards as flat records, for DataFrames and CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from clbench.reporting.boards import Board, Row, machine
+from clbench.reporting.measures import MEASURES, SCORES
+from clbench.reporting.significance import Difference
+
+Record = dict[str, Any]
+
+
+def leaderboard(boards: Iterable[Board]) -> Iterator[Record]:
+    for board in boards:
+        for row in board.rows:
+            record = _names(board, row) | {"seeds": len(row.runs)}
+            for key, measure in MEASURES.items():
+                record[f"{key}_mean"], record[f"{key}_std"] = row.summary(measure)
+            yield record | {
+                "reference": row.first.traits.reference,
+                "hardware": machine(row.timed[0]),
+                "timed_seeds": len(row.timed),
+                "shared_device": row.shared_device,
+                "group": row.first.group,
+            }
+
+
+def runs(boards: Iterable[Board]) -> Iterator[Record]:
+    for board in boards:
+        for row in board.rows:
+            names, group = _names(board, row), row.first.group
+            for run in row.runs:
+                where = {"hardware": machine(run), "shared_device": run.shared_device}
+                yield names | {"seed": run.seed} | row.measured[run.seed] | where | {"group": group}
+
+
+def differences(boards: Iterable[Board]) -> Iterator[Record]:
+    for board in boards:
+        for measure in SCORES:
+            for row, difference in board.differences(measure).items():
+                against = {"baseline": board.baseline and board.baseline.label}
+                yield _names(board, row) | against | {"metric": measure.key} | _tested(difference)
+
+
+def _tested(difference: Difference) -> Record:
+    return {
+        "seeds": difference.seeds,
+        "difference": difference.mean,
+        "low": difference.low,
+        "high": difference.high,
+        "p_holm": difference.p,
+        "verdict": difference.verdict,
+    }
+
+
+def _names(board: Board, row: Row) -> Record:
+    run = row.first
+    return {
+        "dataset": run.dataset,
+        "protocol": run.protocol,
+        "backbone": run.backbone,
+        "method": run.method,
+        "variant": ", ".join(filter(None, (row.variant, board.variant))),
+        "tasks": run.tasks,
+        "chosen_task": row.chosen_task,
+    }
+
+
+def to_csv(records: Iterable[Record]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for number, record in enumerate(records):
+        if number == 0:
+            writer.writerow(record)
+        writer.writerow(_field(key, value) for key, value in record.items())
+    return text.getvalue()
+
+
+def _field(key: str, value: object) -> object:
+    if isinstance(value, float):
+        return format(value, ".4g" if key == "p_holm" else "z.4f")
+    if isinstance(value, str):
+        line = " ".join(value.split())
+        return f"'{line}" if line.startswith(("=", "+", "-", "@")) else line  # never a formula
+    return value

@@ -1,0 +1,164 @@
+"""Tables as titled grids of text. Every format draws these, so all agree on the numbers."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from clbench.reporting.boards import Board, Row, counted, grouped, machine
+from clbench.reporting.measures import COSTS, MEASURES, Measure
+from clbench.reporting.significance import MIN_SEEDS, Difference, Summary
+from clbench.store import Unfinished
+
+BOLD_MEANS = "best, or cannot be told from it (paired t-test over seeds, Holm-corrected p ≥ 0.05)."
+
+
+class Cell(NamedTuple):
+    text: str
+    value: float | None = None  # what it sorts by. Cells with none are words, set flush left
+    bold: bool = False
+
+
+@dataclass(frozen=True)
+class Sheet:
+    title: str
+    header: list[str]
+    body: list[list[Cell]]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def has_bold(self) -> bool:
+        return any(cell.bold for line in self.body for cell in line)
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [any(c.value is not None for c in column) for column in zip(*self.body, strict=True)]
+
+
+def spread(measure: Measure, summary: Summary, bold: bool = False) -> Cell:
+    """Mean ± deviation for a score, and the mean alone for a cost."""
+    if summary.mean is None:
+        return Cell("")
+    deviation = "" if summary.std is None or measure in COSTS else f" ± {summary.std:.2f}"
+    return Cell(measure.text(summary.mean) + deviation, summary.mean, bold)
+
+
+def column(board: Board, measure: Measure) -> list[Cell]:
+    leaders = board.leaders(measure)
+    cells = [spread(measure, row.summary(measure), row in leaders) for row in board.rows]
+    return [
+        cell._replace(text=f"†{cell.text}") if measure.unit == "s" and row.shared_device else cell
+        for row, cell in zip(board.rows, cells, strict=True)
+    ]
+
+
+def leaderboard(board: Board, measures: Sequence[Measure]) -> Sheet:
+    shown = [measure for measure in measures if board.has(measure)]
+    columns = [
+        [Cell(row.label) for row in board.rows],
+        [Cell(str(len(row.runs)), len(row.runs)) for row in board.rows],
+        *(column(board, measure) for measure in shown),
+    ]
+    return Sheet(
+        board.title,
+        ["Method", "Seeds", *(measure.title for measure in shown)],
+        [list(line) for line in zip(*columns, strict=True)],
+        list(notes(board, shown)),
+    )
+
+
+def notes(board: Board, shown: Sequence[Measure]) -> Iterator[str]:
+    """What a reader must know to read the board's numbers rightly."""
+    contenders = [row for row in board.rows if not row.first.traits.reference]
+    references = [row for row in board.rows if row.first.traits.reference]
+    if references and len(contenders) > 1:
+        yield f"Shown for reference, and not ranked: {_labels(references)}."
+    if len(contenders) > 1 and (unranked := _with_too_few_seeds(board, contenders)):
+        who = "nothing is ranked" if unranked == contenders else f"not ranked: {_labels(unranked)}"
+        yield f"Too few seeds to test (it takes {MIN_SEEDS} in common), so {who}."
+    elsewhere = [row for row in board.rows if row.chosen_task != board.chosen_task]
+    if elsewhere and any(measure.of_chosen_task for measure in shown):
+        yield "A row with its own chosen_task is measured on that task, and not ranked on it."
+    for twins in grouped(board.rows, _outcome).values():
+        if len(twins) > 1:
+            yield f"Identical accuracies on every seed: {_labels(twins)}."
+    if MEASURES["fwt"] in shown and (alone := next(r.alone for r in board.rows if r.alone)):
+        yield f"FWT is over {alone.label}, on the seeds that a row shares with it."
+    if any(measure in COSTS for measure in shown):
+        yield from _cost_notes(board)
+    for row in board.rows:
+        said = Counter(note for run in row.runs for note in dict.fromkeys(run.notes))
+        for note, seeds in said.items():
+            yield f"{row.label}, {seeds} of {counted(len(row.runs), 'seed')}: {note}"
+
+
+def _with_too_few_seeds(board: Board, contenders: list[Row]) -> list[Row]:
+    leaders = board.leaders(MEASURES["acc"])
+    best = next((row for row in contenders if row in leaders), None)
+    seeds = best.measured.keys() if best else set()
+    return [row for row in contenders if len(row.measured.keys() & seeds) < MIN_SEEDS]
+
+
+def _outcome(row: Row) -> int:
+    return hash(tuple((run.seed, *map(tuple, run.accuracy)) for run in row.runs))
+
+
+def _cost_notes(board: Board) -> Iterator[str]:
+    if any(row.shared_device for row in board.rows):
+        yield "† Other runs shared the device, so this time is inflated."
+    machines = grouped(board.rows, lambda row: machine(row.timed[0]))
+    if len(machines) > 1:
+        where = "; ".join(f"{_labels(rows)} on {name}" for name, rows in machines.items())
+        yield f"Costs from unlike hardware do not compare: {where}."
+    for row in board.rows:
+        if len(row.timed) < len(row.runs):
+            yield (
+                f"{row.label} ran on unlike hardware. Its costs are those of the "
+                f"{counted(len(row.timed), 'seed')} on {machine(row.timed[0])}."
+            )
+
+
+def _labels(rows: Sequence[Row]) -> str:
+    return ", ".join(row.label for row in rows)
+
+
+def differences(board: Board, measures: Sequence[Measure]) -> list[Sheet]:
+    """The board's rows less its baseline: one sheet, or none if there is nothing to compare."""
+    body = [
+        [Cell(measure.title), Cell(row.label), *_difference_cells(difference)]
+        for measure in measures
+        for row, difference in board.differences(measure).items()
+    ]
+    if not body or board.baseline is None:
+        return []
+    header = ["Metric", "Method", "Seeds", "Difference", "95% interval", "p (Holm)", "Verdict"]
+    test = (
+        f"Two-sided t-test, paired by seed, on at least {MIN_SEEDS} seeds. p is Holm-corrected "
+        "over the methods of a metric; intervals are not. The test assumes normal differences: "
+        "with five seeds, an exact permutation test cannot give p below 0.0625."
+    )
+    return [
+        Sheet(f"Differences from {board.baseline.label} on {board.title}", header, body, [test])
+    ]
+
+
+def _difference_cells(d: Difference) -> list[Cell]:
+    return [
+        Cell(str(d.seeds), d.seeds),
+        Cell("" if d.mean is None else f"{d.mean:+z.2f}", d.mean),
+        Cell("" if d.low is None else f"[{d.low:+z.2f}, {d.high:+z.2f}]", d.low),
+        Cell("" if d.p is None else "<0.001" if d.p < 0.001 else f"{d.p:.3f}", d.p),
+        Cell(d.verdict),
+    ]
+
+
+def left_out(unfinished: Sequence[Unfinished]) -> list[Sheet]:
+    """The runs that have no result: one sheet, or none."""
+    body = []
+    for marks in grouped(unfinished, lambda mark: (mark.spec.group, mark.error)).values():
+        spec, error = marks[0].spec, marks[0].error
+        seeds = ", ".join(map(str, sorted(mark.spec.seed for mark in marks)))
+        state = "unfinished" if error is None else f"failed: {error}"
+        body.append([*map(Cell, (spec.method, spec.dataset, spec.protocol, seeds, state))])
+    header = ["Method", "Dataset", "Protocol", "Seeds", "State"]
+    return [Sheet("Runs with no result, which no mean includes", header, body)] if body else []

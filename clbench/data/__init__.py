@@ -1,5 +1,25 @@
 """The public API for benchmarks. Importing it does not import torch."""
 
-from clbench.data.benchmark import Benchmark, Images, TaskData
+from clbench.data.benchmark import Benchmark, Images, TaskData, TaskPlan
+from clbench.data.canonical import Copy, OtherDataset, Prepared
+from clbench.data.downloads import Download
+from clbench.data.entry import Entry
+from clbench.data.pictures import Example
+from clbench.data.source import Source
+from clbench.data.split import Normalisation, SplitBenchmark
 
-__all__ = ["Benchmark", "Images", "TaskData"]
+__all__ = [
+    "Benchmark",
+    "Copy",
+    "Download",
+    "Entry",
+    "Example",
+    "Images",
+    "Normalisation",
+    "OtherDataset",
+    "Prepared",
+    "Source",
+    "SplitBenchmark",
+    "TaskData",
+    "TaskPlan",
+]

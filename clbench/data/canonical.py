@@ -1,0 +1,134 @@
+"""Putting a dataset in an order, and under a fingerprint, that depend on its content alone.
+
+An example's digest is SHA-256 of its label (4 bytes, little-endian) and its pixels. The canonical
+order sorts by digest, and a split's fingerprint is SHA-256 of its sorted digests.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import IO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clbench.data.limits import BYTES
+from clbench.data.names import folded, natural_order, reduced
+from clbench.data.pictures import Example, Pixels
+from clbench.data.ticker import Ticker
+from clbench.errors import UsageError
+
+Copy = Mapping[str, Iterable[Example]]
+"""Examples under the keys "train" and "test" or, where there is no split by image, "all"."""
+
+Labels = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+class OtherDataset(UsageError):
+    """Files in a familiar layout turn out to hold another dataset. The search goes on."""
+
+
+class Part(NamedTuple):
+    """The training or the test split, in canonical order."""
+
+    rows: NDArray[np.int64]  # where each example lies in the dataset's pixels
+    labels: Labels
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Prepared:
+    pixels: Pixels
+    train: Part
+    test: Part
+    class_names: tuple[str, ...]
+
+    @property
+    def fingerprint(self) -> str:
+        return sha256((self.train.fingerprint + self.test.fingerprint).encode()).hexdigest()
+
+    def counts(self, part: Part) -> NDArray[np.int64]:
+        return np.bincount(part.labels, minlength=len(self.class_names))
+
+
+def arrange(
+    copy: Copy,
+    scratch: IO[bytes],
+    title: str,
+    shape: tuple[int, int, int],
+    class_names: Sequence[str],
+    hold_out: Callable[[Labels], Mask],
+) -> Prepared:
+    """Read `copy` through the file `scratch`, so that memory need not hold its pixels."""
+    stored_shape = (shape[1], shape[2], shape[0])
+    keys, in_test = _spool(copy, scratch, title, stored_shape)
+    names, labels = _numbered(keys, class_names, title)
+    pixels = np.asarray(np.memmap(scratch, np.uint8, "r", shape=(len(keys), *stored_shape)))
+    digests = [
+        sha256(label.to_bytes(4, "little") + image.tobytes()).digest()
+        for label, image in zip(labels.tolist(), pixels, strict=True)
+    ]
+    order = np.array(sorted(range(len(digests)), key=digests.__getitem__))
+    tested = hold_out(labels[order]) if "all" in copy else np.array(in_test)[order]
+    train, test = (
+        Part(rows, labels[rows], sha256(b"".join(digests[row] for row in rows)).hexdigest())
+        for rows in (order[~tested], order[tested])
+    )
+    return Prepared(pixels, train, test, names)
+
+
+def last_of_each_class(labels: Labels, share: float) -> Mask:
+    chosen = np.zeros(len(labels), bool)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        chosen[rows[-max(1, round(share * len(rows))) :]] = True
+    return chosen
+
+
+def _spool(
+    copy: Copy, scratch: IO[bytes], title: str, shape: tuple[int, int, int]
+) -> tuple[list[int | str], list[bool]]:
+    keys: list[int | str] = []
+    in_test: list[bool] = []
+    progress = Ticker(title, "images read")
+    for split, examples in copy.items():
+        if split not in ("train", "test", "all"):
+            raise ValueError(f"{title} has a split {split!r}, not 'train', 'test' or 'all'")
+        for key, image in examples:
+            if image.shape != shape or image.dtype != np.uint8:
+                raise (UsageError if keys else OtherDataset)(
+                    f"image {len(keys):,} (class {key}) is {image.dtype} of shape {image.shape}, "
+                    f"where {title} has uint8 of shape {shape}."
+                )
+            keys.append(key)
+            in_test.append(split == "test")
+            BYTES.enforce(len(keys) * image.size, title)
+            scratch.write(image.tobytes())
+            progress.update()
+    if not keys:
+        raise UsageError(f"there are no images of {title}.")
+    scratch.flush()
+    return keys, in_test
+
+
+def _numbered(
+    keys: list[int | str], known: Sequence[str], title: str
+) -> tuple[tuple[str, ...], Labels]:
+    """Class names and each example's label. Without `known` names, classes go in name order."""
+    spellings = {key: str(key) for key in keys}
+    names = known or sorted(
+        {folded(text): text for text in reversed(spellings.values())}.values(), key=natural_order
+    )
+    by_name = {folded(name): label for label, name in enumerate(names)}
+    loosely = {str(label): label for label in range(len(names))}
+    loosely |= {reduced(name): label for label, name in enumerate(names)}
+    label_of: dict[int | str, int] = {}
+    for key, text in spellings.items():
+        if isinstance(key, str):
+            label_of[key] = by_name.get(folded(text), loosely.get(reduced(text), -1))
+        else:
+            label_of[key] = key if known else by_name[text]
+        if not 0 <= label_of[key] < len(names):
+            raise UsageError(f"{text!r} is not one of the {len(names)} classes of {title}.")
+    return tuple(names), np.array([label_of[key] for key in keys], np.int64)

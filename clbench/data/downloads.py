@@ -1,0 +1,51 @@
+"""Fetching a dataset's official files."""
+
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from clbench.data.ticker import Ticker
+from clbench.errors import UsageError
+
+log = logging.getLogger("clbench")
+
+_RETRIES = 2
+_TIMEOUT_SECONDS = 30
+
+
+class Download(NamedTuple):
+    file: str
+    checksum: str | None  # "md5:..." or "sha256:..."; None where none is published
+    mirrors: tuple[str, ...]  # addresses that `file` is appended to, tried in turn
+
+
+def fetch(download: Download, folder: Path) -> None:
+    import pooch
+
+    pooch.get_logger().setLevel(logging.WARNING)
+    if download.checksum is None:
+        (folder / download.file).unlink(missing_ok=True)  # nothing vouches for an earlier try
+    registry = {download.file: download.checksum}
+    failures = []
+    for mirror in download.mirrors:
+        log.info("Downloading %s%s", mirror, download.file)
+        progress = Ticker(download.file, "bytes")
+        downloader = pooch.HTTPDownloader(progress, chunk_size=2**16, timeout=_TIMEOUT_SECONDS)
+        store = pooch.create(folder, mirror, registry=registry, retry_if_failed=_RETRIES)
+        try:
+            store.fetch(download.file, downloader=downloader)
+        except (OSError, ValueError) as error:
+            failures.append(f"{mirror} ({_cause(error)})")
+        else:
+            return
+    raise UsageError(f"cannot download {download.file} from {' or '.join(failures)}.")
+
+
+def _cause(error: Exception) -> str:
+    from requests import HTTPError, RequestException
+
+    if isinstance(error, HTTPError) and error.response is not None:
+        return f"HTTP {error.response.status_code}"
+    if isinstance(error, RequestException):
+        return f"the connection failed: {type(error).__name__}"
+    return str(error.strerror) if isinstance(error, OSError) else "its checksum is wrong"

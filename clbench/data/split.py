@@ -1,0 +1,146 @@
+"""Benchmarks that deal the classes of cached sources out to tasks."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+
+from clbench.data import cache, importing
+from clbench.data.benchmark import Benchmark, Images, OptionsT, TaskData, TaskPlan
+from clbench.data.canonical import Labels, Mask, Part, Prepared
+from clbench.data.pictures import Pixels
+from clbench.data.source import Source
+from clbench.errors import UsageError
+
+log = logging.getLogger("clbench")
+
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean, and its std
+
+_VALIDATION_SHARE = 0.1
+_VALUES_MEASURED = 4_000_000
+
+
+class SplitBenchmark(Benchmark[OptionsT]):
+    """Cuts `class_order` into `task_count` runs, each of which must lie within one source.
+
+    Classes are numbered through `sources` in turn. A subclass sets `sources` and `task_count`.
+    """
+
+    sources: Sequence[Source]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.sources[0].shape
+
+    def class_order(self, seed: int) -> Sequence[int]:
+        return range(sum(source.class_count for source in self.sources))
+
+    def normalisation(self, task: int) -> Normalisation | None:
+        """Published values. With None, they are measured on the source's training images."""
+        return None
+
+    def transform(self, pixels: Pixels, task: int) -> Pixels:
+        """Bring a task's stored images (image, height, width, channel) to the benchmark's shape."""
+        return pixels
+
+    def fingerprint(self) -> str | None:
+        if self._missing():
+            return None
+        parts = [self._data(source).fingerprint for source in self.sources]
+        return parts[0] if len(parts) == 1 else sha256("".join(parts).encode()).hexdigest()
+
+    def prepare(self, paths: Sequence[Path] = ()) -> None:
+        try:
+            if paths:
+                importing.import_paths(self.sources, paths, self.cache)
+            else:
+                self._obtain_missing()
+        finally:
+            self._opened.clear()
+        if missing := self._missing():
+            titles = ", ".join(source.title for source in missing)
+            log.warning("Still missing: %s. Add --from for each, or drop it to download.", titles)
+
+    def plan(self, seed: int) -> list[TaskPlan]:
+        plans = []
+        measured: dict[Source, Normalisation] = {}
+        for task, classes in enumerate(self._tasks(seed)):
+            source, own_labels = self._locate(classes)
+            data = self._data(source)
+            published = self.normalisation(task)
+            if not published and source not in measured:
+                sample = data.train.rows[: 1 + _VALUES_MEASURED // data.pixels[0].size]
+                measured[source] = _measure(self.transform(data.pixels[sample], task))
+            names = tuple(data.class_names[label] for label in own_labels)
+            plans.append(TaskPlan(tuple(classes.tolist()), names, *(published or measured[source])))
+        return plans
+
+    def load(self, seed: int, task: int) -> TaskData:
+        source, own_labels = self._locate(self._tasks(seed)[task])
+        data = self._data(source)
+        in_task = np.full(len(data.class_names), -1, np.int64)
+        in_task[own_labels] = range(len(own_labels))
+
+        def images(part: Part, allowed: Mask | bool = True) -> Images:
+            labels = in_task[part.labels]
+            chosen = (labels >= 0) & allowed
+            return Images(self.transform(data.pixels[part.rows[chosen]], task), labels[chosen])
+
+        held = _validation(data.train.labels, own_labels, seed)
+        return TaskData(images(data.train, ~held), images(data.train, held), images(data.test))
+
+    def _tasks(self, seed: int) -> list[Labels]:
+        return np.array_split(np.array(self.class_order(seed), np.int64), self.task_count)
+
+    def _locate(self, classes: Labels) -> tuple[Source, Labels]:
+        """The source that holds `classes`, and its own labels for them."""
+        for source in self.sources:
+            if classes.min() >= 0 and classes.max() < source.class_count:
+                return source, classes
+            classes = classes - source.class_count
+        raise UsageError(f"a task of {type(self).__name__} does not lie within one source.")
+
+    @cached_property
+    def _opened(self) -> dict[Source, Prepared | None]:
+        return {}
+
+    def _open(self, source: Source) -> Prepared | None:
+        if source not in self._opened:
+            self._opened[source] = cache.read(self.cache / source.name, source.stamp)
+        return self._opened[source]
+
+    def _data(self, source: Source) -> Prepared:
+        if data := self._open(source):
+            return data
+        raise UsageError(f"{source.title} is not prepared in {self.cache}, or has changed since.")
+
+    def _missing(self) -> list[Source]:
+        return [source for source in self.sources if not self._open(source)]
+
+    def _obtain_missing(self) -> None:
+        failures = []
+        for source in self._missing():
+            try:
+                importing.obtain(source, self.cache)
+            except UsageError as error:
+                failures.append(str(error))
+        if failures:
+            raise UsageError("\n".join(failures))
+
+
+def _validation(labels: Labels, classes: Labels, seed: int) -> Mask:
+    held = np.zeros(len(labels), bool)
+    for label in classes:
+        # RandomState's stream is frozen, which a Generator's is not.
+        rows = np.random.RandomState([seed, label]).permutation(np.flatnonzero(labels == label))
+        held[rows[: max(1, round(_VALIDATION_SHARE * len(rows)))]] = True
+    return held
+
+
+def _measure(pixels: Pixels) -> Normalisation:
+    channels = [pixels[..., channel] / 255 for channel in range(pixels.shape[-1])]
+    mean = tuple(round(float(values.mean()), 4) for values in channels)
+    return mean, tuple(round(float(values.std()), 4) or 1.0 for values in channels)

@@ -8,6 +8,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any, TypeVar
 
+from clbench.errors import UsageError
 from clbench.reporting.measures import COSTS, MEASURES, Measure, measure_run
 from clbench.reporting.significance import MIN_SEEDS, Difference, Summary, compare, summarise
 from clbench.spec import RunResult
@@ -154,8 +155,11 @@ def make_boards(
             row.alone = None if row is alone else alone
         base = _find(alike, baseline, chosen_task)
         shown = [row for row in alike if not methods or row.first.method in methods or row is base]
-        if shown:
+        if not methods or any(row.first.method in methods for row in shown):
             boards.append(Board(sorted(shown, key=_standing), chosen_task, "", base))
+    if baseline and rows and not any(board.baseline for board in boards):
+        labels = [row.label for board in boards for row in board.rows]
+        raise UsageError(f"no run pairs with {baseline!r}. The rows: {', '.join(labels)}.")
     for same_dataset in grouped(boards, lambda board: board.first.dataset).values():
         copies = _differing([_copy_of_data(board.first) for board in same_dataset])
         for board, copy in zip(same_dataset, copies, strict=True):

@@ -1,23 +1,60 @@
 """Reports from output folders."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from clbench import store
-from clbench.errors import UsageError
+from clbench.errors import UsageError, unknown
 from clbench.files import write_text
 from clbench.reporting.reports import Report
+from clbench.spec import RunResult
 
 log = logging.getLogger("clbench")
 T = TypeVar("T")
 
 
-def report(*folders: str | Path, chosen_task: int = 0, baseline: str | None = None) -> Report:
-    paths = [Path(folder) for folder in folders or ["results"]]
-    results = [r for out in paths for r in _readable(store.result_files(out), store.read_result)]
-    return Report(results, chosen_task=chosen_task, baseline=baseline)
+def report(
+    *folders: str | Path,
+    methods: str | Sequence[str] = (),
+    dataset: str | Sequence[str] = (),
+    chosen_task: int = 0,
+    baseline: str | None = None,
+) -> Report:
+    """Report on the runs in `folders`, or in `results`.
+
+    `methods` and `dataset` keep only those names. `chosen_task` is t_c for the methods that do
+    not depend on it. `baseline` adds each method's difference from that one, paired by seed.
+    """
+    outs = [Path(folder).expanduser() for folder in folders or ["results"]]
+    results: list[RunResult] = []
+    unfinished: list[store.Unfinished] = []
+    for out in outs:
+        finished, marks = read_folder(out)
+        results += finished
+        unfinished += marks
+        if not finished and not marks:
+            hint = f"Train some with: clbench run --out {shlex.quote(str(out))}"
+            if not out.is_dir():
+                raise UsageError(f"there is no folder {out}, and so no runs. {hint}")
+            if len(outs) == 1 or (out is outs[-1] and not results and not unfinished):
+                raise UsageError(f"no runs to report in {', '.join(map(str, outs))}. {hint}")
+            log.warning("No runs to report in %s.", out)
+
+    specs = [*results, *(mark.spec for mark in unfinished)]
+    if datasets := match_names("dataset", dataset, {spec.dataset for spec in specs}):
+        specs = [spec for spec in specs if spec.dataset in datasets]
+        results = [run for run in results if run.dataset in datasets]
+        unfinished = [mark for mark in unfinished if mark.spec.dataset in datasets]
+    if not 0 <= chosen_task < (tasks := max(spec.tasks for spec in specs)):
+        raise UsageError(f"there is no task {chosen_task}: these runs have 0 to {tasks - 1}.")
+    if baseline and " (" not in baseline:  # a method, and not one of its rows
+        baseline = match_names("method", [baseline], {run.method for run in results}).pop()
+    kept = match_names("method", methods, {spec.method for spec in specs})
+    return Report(results, unfinished, chosen_task=chosen_task, baseline=baseline, methods=kept)
 
 
 def write_leaderboard(out: Path, chosen_task: int) -> Path:
@@ -28,9 +65,35 @@ def write_leaderboard(out: Path, chosen_task: int) -> Path:
     return path
 
 
+def read_folder(out: Path) -> tuple[list[RunResult], list[store.Unfinished]]:
+    return (
+        list(_readable(store.result_files(out), store.read_result)),
+        list(_readable(store.unfinished_files(out), store.read_unfinished)),
+    )
+
+
 def _readable(paths: Iterable[Path], read: Callable[[Path], T]) -> Iterator[T]:
     for path in paths:
         try:
             yield read(path)
         except (UsageError, OSError) as problem:
             log.warning("Skipped: %s", problem)
+
+
+def match_names(kind: str, names: str | Sequence[str], known: Collection[str]) -> set[str]:
+    """The `known` names that `names` spell. Empty for `all`, and for no names."""
+    if isinstance(names, str):
+        names = [names] if names in known else [n.strip() for n in names.split(",") if n.strip()]
+    spellings = {_bare(name): name for name in known} | {name: name for name in known}
+    matched = set()
+    for name in names:
+        if not (found := spellings.get(name) or spellings.get(_bare(name))):
+            if name == "all":
+                return set()
+            raise unknown(kind, name, known)
+        matched.add(found)
+    return matched
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())

@@ -48,9 +48,10 @@ COSTS = (
 MEASURES = {measure.key: measure for measure in SCORES + COSTS}
 
 
-def select(keys: Iterable[str]) -> list[Measure]:
+def select(keys: str | Iterable[str]) -> list[Measure]:
     chosen: list[Measure] = []
-    for key in map(str.lower, keys):
+    for name in keys.split(",") if isinstance(keys, str) else keys:
+        key = name.strip().lower()
         if key != "all" and key not in MEASURES:
             raise unknown("metric", key, [*MEASURES, "all"])
         chosen += MEASURES.values() if key == "all" else [MEASURES[key]]

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from clbench.reporting.boards import Board, Row, machine
@@ -12,12 +12,18 @@ from clbench.reporting.significance import Difference
 Record = dict[str, Any]
 
 
-def leaderboard(boards: Iterable[Board]) -> Iterator[Record]:
+def leaderboard(boards: Sequence[Board]) -> Iterator[Record]:
+    has_baseline = any(board.baseline for board in boards)
     for board in boards:
+        tests = {measure.key: board.differences(measure) for measure in SCORES}
         for row in board.rows:
             record = _names(board, row) | {"seeds": len(row.runs)}
             for key, measure in MEASURES.items():
                 record[f"{key}_mean"], record[f"{key}_std"] = row.summary(measure)
+            if has_baseline:
+                record["baseline"] = board.baseline and board.baseline.label
+                for key, by_row in tests.items():
+                    record |= {f"{key}_{k}": v for k, v in _tested(by_row.get(row)).items()}
             yield record | {
                 "reference": row.first.traits.reference,
                 "hardware": machine(row.timed[0]),
@@ -44,15 +50,12 @@ def differences(boards: Iterable[Board]) -> Iterator[Record]:
                 yield _names(board, row) | against | {"metric": measure.key} | _tested(difference)
 
 
-def _tested(difference: Difference) -> Record:
-    return {
-        "seeds": difference.seeds,
-        "difference": difference.mean,
-        "low": difference.low,
-        "high": difference.high,
-        "p_holm": difference.p,
-        "verdict": difference.verdict,
-    }
+def _tested(test: Difference | None) -> Record:
+    columns = "pairs", "difference", "low", "high", "p_holm", "verdict"
+    if test is None:
+        return dict.fromkeys(columns)
+    values = test.seeds, test.mean, test.low, test.high, test.p, test.verdict
+    return dict(zip(columns, values, strict=True))
 
 
 def _names(board: Board, row: Row) -> Record:
@@ -80,7 +83,7 @@ def to_csv(records: Iterable[Record]) -> str:
 
 def _field(key: str, value: object) -> object:
     if isinstance(value, float):
-        return format(value, ".4g" if key == "p_holm" else "z.4f")
+        return format(value, ".4g" if key.endswith("p_holm") else "z.4f")
     if isinstance(value, str):
         line = " ".join(value.split())
         return f"'{line}" if line.startswith(("=", "+", "-", "@")) else line  # never a formula

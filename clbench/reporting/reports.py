@@ -1,22 +1,39 @@
 """A set of runs, and the forms in which it can be shown."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clbench.reporting import measures, records, sheets, text
+from clbench.errors import unknown
+from clbench.files import replacing, require_writable
+from clbench.reporting import records, sheets, text
 from clbench.reporting.boards import make_boards
+from clbench.reporting.latex import latex
+from clbench.reporting.measures import Measure, select
 from clbench.spec import RunResult
 from clbench.store import Unfinished
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_BRIEF = ("acc", "bwt_tc", "bwt", "train_seconds", "peak_gpu_mb", "peak_ram_mb", "state_mb")
+    from clbench.reporting.figures import Plot
+
+_BRIEF = "acc,bwt_tc,bwt,train_seconds,peak_gpu_mb,peak_ram_mb,state_mb"
+_USUAL_METRICS = {"table": _BRIEF, "markdown": _BRIEF, "latex": "bwt_tc,acc", "html": "all"}
+FORMATS = (*_USUAL_METRICS, "csv", "runs-csv")
+FIGURE_FORMATS = ("pdf", "png", "svg")
 
 
 class Report:
-    """Finished runs, each counted once, and the runs that have no result."""
+    """Finished runs, each counted once, and the runs that have no result.
+
+    `baseline` is a method, or a row's label, from which differences are tested. If any `methods`
+    are named, only they and the baseline get rows; the rest still serve for forward transfer.
+    """
+
+    _title = "Continual-learning results"
 
     def __init__(
         self,
@@ -27,32 +44,87 @@ class Report:
         baseline: str | None = None,
         methods: Collection[str] = (),
     ) -> None:
-        self._distinct = {run.identity: run for run in results}
+        distinct = {run.identity: run for run in results}
         marks = {mark.spec.identity: mark for mark in unfinished}
-        self.results = list(self._distinct.values())
-        self.unfinished = [mark for key, mark in marks.items() if key not in self._distinct]
-        self._boards = make_boards(self.results, chosen_task, baseline, methods)
+        self._boards = make_boards(distinct.values(), chosen_task, baseline, methods)
+        shown = {id(run) for board in self._boards for row in board.rows for run in row.runs}
+        self.results = [run for run in distinct.values() if id(run) in shown]
+        self.unfinished = [
+            mark
+            for identity, mark in marks.items()
+            if identity not in distinct and (not methods or mark.spec.method in methods)
+        ]
 
     @cached_property
     def leaderboard(self) -> "DataFrame":
-        return _frame(records.leaderboard(self._boards))
+        """One row for each group of runs that differ only in the seed."""
+        return self._frame(records.leaderboard(self._boards))
 
     @cached_property
     def runs(self) -> "DataFrame":
-        return _frame(records.runs(self._boards))
+        """One row a run."""
+        return self._frame(records.runs(self._boards))
 
-    def render(self, format: str = "table") -> str:
+    @cached_property
+    def differences(self) -> "DataFrame":
+        """One row for each method and score: its paired difference from the baseline."""
+        return self._frame(records.differences(self._boards))
+
+    def render(
+        self, format: str = "table", *, metrics: str | Sequence[str] = (), figures: bool = True
+    ) -> str:
+        """The report as text. `metrics` picks the columns, and `figures` concerns the HTML page."""
+        if format not in FORMATS:
+            raise unknown("format", format, FORMATS)
+        shown = select(metrics or _USUAL_METRICS.get(format, "all"))
         if format == "csv":
-            return records.to_csv(records.leaderboard(self._boards))
-        shown = measures.select(_BRIEF)
-        tables = [sheets.leaderboard(board, shown) for board in self._boards]
-        return text.terminal(tables + sheets.left_out(self.unfinished))
+            return records.to_csv(self._summary())
+        if format == "runs-csv":
+            return records.to_csv(records.runs(self._boards))
+        tables = [
+            *self._tables(shown, side_by_side=format == "latex"),
+            *(sheet for board in self._boards for sheet in sheets.differences(board, shown)),
+            *sheets.left_out(self.unfinished),
+        ]
+        if format == "html":
+            from clbench.reporting.page import page
+
+            return page(self._title, self._boards, tables, self._plots() if figures else [])
+        return {"table": text.terminal, "markdown": text.markdown, "latex": latex}[format](tables)
+
+    def save_figures(self, folder: str | Path, format: str = "pdf") -> list[Path]:
+        """Write each figure to `folder`, as pdf, png or svg."""
+        if format not in FIGURE_FORMATS:
+            raise unknown("figure format", format, FIGURE_FORMATS)
+        require_writable(folder := Path(folder).expanduser())
+        paths, taken = [], Counter[str]()
+        for plot in (plot for _, plots in self._plots() for plot in plots):
+            taken[plot.name] += 1
+            repeat = f"-{taken[plot.name]}" if taken[plot.name] > 1 else ""
+            paths.append(folder / f"{plot.name}{repeat}.{format}")
+            with replacing(paths[-1]) as scratch:
+                scratch.write_bytes(plot.encoded(format))
+        return paths
 
     def __repr__(self) -> str:
         return self.render()
 
+    def _summary(self) -> Iterable[records.Record]:
+        return records.leaderboard(self._boards)
 
-def _frame(rows: Iterable[records.Record]) -> "DataFrame":
-    from pandas import DataFrame
+    def _tables(self, shown: Sequence[Measure], side_by_side: bool) -> list[sheets.Sheet]:
+        if side_by_side:
+            return sheets.side_by_side(self._boards, shown)
+        return [sheets.leaderboard(board, shown) for board in self._boards]
 
-    return DataFrame(rows)
+    def _plots(self) -> list[tuple[str, list["Plot"]]]:
+        from clbench.reporting.figures import Pens, draw
+
+        pens = Pens(self._boards)
+        return [(board.title, draw(board, pens)) for board in self._boards]
+
+    @staticmethod
+    def _frame(rows: Iterable[records.Record]) -> "DataFrame":
+        from pandas import DataFrame
+
+        return DataFrame({k: float("nan") if v is None else v for k, v in r.items()} for r in rows)

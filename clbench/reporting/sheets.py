@@ -11,6 +11,7 @@ from clbench.reporting.significance import MIN_SEEDS, Difference, Summary
 from clbench.store import Unfinished
 
 BOLD_MEANS = "best, or cannot be told from it (paired t-test over seeds, Holm-corrected p ≥ 0.05)."
+_BOARDS_ACROSS = 5
 
 
 class Cell(NamedTuple):
@@ -32,7 +33,8 @@ class Sheet:
 
     @property
     def numeric(self) -> list[bool]:
-        return [any(c.value is not None for c in column) for column in zip(*self.body, strict=True)]
+        columns = range(len(self.header))
+        return [any(line[i].value is not None for line in self.body) for i in columns]
 
 
 def spread(measure: Measure, summary: Summary, bold: bool = False) -> Cell:
@@ -65,6 +67,50 @@ def leaderboard(board: Board, measures: Sequence[Measure]) -> Sheet:
         [list(line) for line in zip(*columns, strict=True)],
         list(notes(board, shown)),
     )
+
+
+def side_by_side(boards: Sequence[Board], measures: Sequence[Measure]) -> list[Sheet]:
+    """The shape of a paper's table: a block a metric, a line a method and a column a benchmark."""
+    starts = range(0, len(boards), _BOARDS_ACROSS)
+    return [_pivot(boards[start : start + _BOARDS_ACROSS], measures) for start in starts]
+
+
+def _pivot(boards: Sequence[Board], measures: Sequence[Measure]) -> Sheet:
+    names = [board.first.dataset for board in boards]
+    numbered = len(set(names)) < len(names)
+    numbers = [f"({n}) " * numbered for n, _ in enumerate(boards, 1)]
+    names = [number + name for number, name in zip(numbers, names, strict=True)]
+    labels = dict.fromkeys(row.label for board in boards for row in board.rows)
+    body = []
+    for measure in measures:
+        columns = [_cells_by_label(board, measure) for board in boards]
+        lines = {label: [cells.get(label, Cell("")) for cells in columns] for label in labels}
+        body += [
+            [Cell(measure.title), Cell(label), *line]
+            for label, line in lines.items()
+            if any(cell.text for cell in line)
+        ]
+    said = [
+        (note, name)
+        for name, board in zip(names, boards, strict=True)
+        for note in notes(board, [measure for measure in measures if board.has(measure)])
+    ]
+    remarks = [
+        note if len(pairs) == len(boards) else f"{', '.join(name for _, name in pairs)}: {note}"
+        for note, pairs in grouped(said, lambda pair: pair[0]).items()
+    ]
+    title = "; ".join(number + board.title for number, board in zip(numbers, boards, strict=True))
+    return Sheet(title, ["Metric", "Method", *names], body, remarks)
+
+
+def _cells_by_label(board: Board, measure: Measure) -> dict[str, Cell]:
+    most = max(len(row.runs) for row in board.rows)
+    return {
+        row.label: cell._replace(text=f"{cell.text} (n={len(row.runs)})")
+        if cell.text and len(row.runs) < most
+        else cell
+        for row, cell in zip(board.rows, column(board, measure), strict=True)
+    }
 
 
 def notes(board: Board, shown: Sequence[Measure]) -> Iterator[str]:

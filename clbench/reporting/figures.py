@@ -1,0 +1,269 @@
+"""The figures of a board. Colour and marker go by method, so they also read in greyscale."""
+
+import io
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from importlib.metadata import distribution
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from numpy.typing import NDArray
+
+from clbench.files import safe_name
+from clbench.reporting.boards import Board, Row, grouped
+from clbench.reporting.measures import MEASURES, Measure
+from clbench.reporting.text import printable
+from clbench.spec import RunResult
+
+MOST_ROWS = 20
+_WIDTH = 8.0
+_COLOURS = (
+    "#8c564b #e69f00 #7f3c8d #000000 #56b4e9 #6b6b6b #d62728 #e377c2 "
+    "#f0722b #a50f5a #999933 #44aa99 #332288 #117733 #1f6fd0 #b8860b #00838f"
+)
+_MARKERS = "<>Dx^+op*d1PXvs234h"
+_DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
+_RC: dict[Any, Any] = {
+    "text.parse_math": False,  # a name with dollar signs stays text
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "figure.labelsize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 5,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "svg.hashsalt": "clbench",
+    "savefig.dpi": 200,
+}
+
+
+def house_style() -> Any:
+    return style.context(_RC, after_reset=True)
+
+
+class Plot(NamedTuple):
+    name: str
+    caption: str
+    figure: Figure
+
+    def encoded(self, format: str) -> bytes:
+        image = io.BytesIO()
+        undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(format)
+        with house_style():
+            self.figure.savefig(image, format=format, metadata=undated)
+        return image.getvalue()
+
+
+class Pens:
+    """How each row is drawn. Built-in methods look the same in every report."""
+
+    def __init__(self, boards: Iterable[Board]) -> None:
+        rows = [row for board in boards for row in board.rows]
+        built_in = distribution("clbench").entry_points.select(group="clbench.methods").names
+        others = {row.first.method for row in rows} - built_in
+        self._methods = [*sorted(built_in), *sorted(others)]
+        self._labels = grouped(sorted({(r.first.method, r.label) for r in rows}), lambda p: p[0])
+
+    def __call__(self, row: Row, **changes: Any) -> dict[str, Any]:
+        method, colours = row.first.method, _COLOURS.split()
+        number = self._methods.index(method)
+        variant = self._labels[method].index((method, row.label))
+        return {
+            "color": colours[number % len(colours)],
+            "marker": _MARKERS[number % len(_MARKERS)],
+            "linestyle": _DASHES[variant % len(_DASHES)],
+            "fillstyle": ("full", "none", "left", "right", "top", "bottom")[variant % 6],
+            **changes,
+        }
+
+
+def draw(board: Board, pens: Pens) -> list[Plot]:
+    rows = board.rows[:MOST_ROWS]
+    memories = [MEASURES[key] for key in ("peak_gpu_mb", "peak_ram_mb", "state_mb")]
+    with house_style():
+        plots = [
+            _progress(rows, pens),
+            _chosen_task(rows, pens),
+            _matrices(rows),
+            _against("time", [MEASURES["train_seconds"]], rows, pens),
+            _against("memory", [m for m in memories if board.has(m)], rows, pens),
+            _detector(rows, pens),
+        ]
+    cut = f" Only the first {MOST_ROWS} rows are drawn." if rows != board.rows else ""
+    prefix = safe_name(f"{board.name}-{board.first.protocol}")
+    return [Plot(f"{prefix}-{p.name}", p.caption + cut, p.figure) for p in plots if p]
+
+
+def _progress(rows: Sequence[Row], pens: Pens) -> Plot:
+    figure, (axes,) = panels(1, 1, height=4.4)
+    for place, row in reversed(list(enumerate(rows))):
+        means = [line[: i + 1].mean() for i, line in enumerate(accuracy(row).mean(axis=0))]
+        axes.plot(means, markevery=staggered(place, len(means)), **pens(row))
+    axes.set(xlabel="After task", ylabel="Mean accuracy on the tasks so far (%)")
+    axes.grid(axis="y", color="0.92")
+    count_tasks(axes)
+    legend(figure, rows, pens)
+    caption = "Accuracy as tasks arrive, averaged over seeds. The legend is in the table's order."
+    return Plot("accuracy", caption, figure)
+
+
+def _chosen_task(rows: Sequence[Row], pens: Pens) -> Plot | None:
+    rows = [row for row in rows if row.values(MEASURES["bwt_tc"])]
+    if not rows:
+        return None
+    figure, grid = panels(len(rows), 4, height=1.6 if rows[3:] else 2.4, sharex=True)
+    for axes, row in zip(grid, rows, strict=True):
+        by_seed = accuracy(row)[:, :, row.chosen_task]
+        axes.plot(by_seed.T, color="0.75", linewidth=0.6)
+        axes.plot(by_seed.mean(axis=0), **pens(row, markevery=[-1], linewidth=1.8))
+        for run, trace in zip(row.runs, by_seed, strict=True):
+            tasks = revisits(run)
+            axes.plot(tasks, trace[tasks], "o", markersize=3.5, fillstyle="none", color="black")
+        axes.margins(x=0.06, y=0.12)
+        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        count_tasks(axes)
+        _name_panel(axes, row, len(grid))
+    figure.supxlabel("After task")
+    figure.supylabel("Chosen task's accuracy (%)")
+    caption = (
+        "The chosen task's accuracy: each seed in grey, and their mean in colour. A ring marks a "
+        "revisit. Each panel has its own scale."
+    )
+    return Plot("chosen-task", caption, figure)
+
+
+def revisits(run: RunResult) -> list[int]:
+    return [event["task"] for event in run.events if event.get("kind") == "revisit"]
+
+
+def _matrices(rows: Sequence[Row]) -> Plot:
+    means = [accuracy(row).mean(axis=0) for row in rows]
+    low, high = np.nanmin(means), np.nanmax(means)
+    figure, grid = panels(len(rows), 5, height=1.6 if rows[3:] else 2.4, sharex=True, sharey=True)
+    for axes, row, matrix in zip(grid, rows, means, strict=True):
+        image = axes.imshow(matrix, cmap="viridis", vmin=low, vmax=high)
+        count_tasks(axes)
+        axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        _name_panel(axes, row, len(grid))
+    figure.colorbar(image, ax=grid, label="Accuracy (%)", shrink=0.8, aspect=30)
+    figure.supxlabel("Tested on task")
+    figure.supylabel("After task")
+    caption = "The accuracy matrix, averaged over seeds. A column that darkens is a task forgotten."
+    return Plot("matrix", caption, figure)
+
+
+def _against(name: str, costs: Sequence[Measure], rows: Sequence[Row], pens: Pens) -> Plot:
+    figure, grid = panels(len(costs), len(costs), height=4.0, sharey=True)
+    for axes, cost in zip(grid, costs, strict=True):
+        amounts = {row: amount for row in rows if (amount := row.summary(cost).mean) is not None}
+        for row, amount in amounts.items():
+            mean, std = row.summary(MEASURES["acc"])
+            pen = pens(row, linestyle="none", markersize=7)
+            axes.errorbar(amount, mean or np.nan, std, elinewidth=0.6, **pen)
+        if amounts and 0 < 10 * min(amounts.values()) < max(amounts.values()):
+            _logarithmic(axes)
+        axes.set_xlabel(f"{cost.title} ({cost.unit})")
+        axes.grid(color="0.92")
+    grid[0].set_ylabel("ACC (%)")
+    legend(figure, rows, pens, linestyle="none")
+    caption = f"Accuracy against {name}. Bars reach one deviation over seeds."
+    if name == "time" and any(row.shared_device for row in rows):
+        caption += " Some times are inflated, because runs shared the device."
+    return Plot(name, caption, figure)
+
+
+def _logarithmic(axes: Axes) -> None:
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def _detector(rows: Sequence[Row], pens: Pens) -> Plot | None:
+    traces = {row: found for row in rows if (found := _detections(row))}
+    if not traces:
+        return None
+    figure, grid = panels(2 * len(traces), 2, height=2.4, sharex=True)
+    for left, right, (row, runs) in zip(grid[::2], grid[1::2], traces.items(), strict=True):
+        pen = pens(row, linewidth=0.8, markersize=3)
+        for events in runs:
+            tasks = [event["task"] for event in events]
+            sums = np.array([max(event["upper"], event["lower"]) for event in events])
+            left.plot(tasks, [event["distance"] for event in events], **pen)
+            right.plot(tasks, sums, **pen)
+            fired = np.where([event["fired"] for event in events], sums, np.nan)
+            right.plot(tasks, fired, "o", markersize=9, fillstyle="none", color="black")
+        right.axhline(runs[0][0]["threshold"], color="0.3", linestyle="--", linewidth=0.8)
+        left.set_ylabel("Distance W")
+        right.set_ylabel("Larger of C⁺ and C⁻")
+        right.margins(y=0.1)
+        for axes in (left, right):
+            count_tasks(axes)
+            _name_panel(axes, row, 2)
+    figure.supxlabel("After task")
+    caption = (
+        "The change detector, one line a seed: the distance between gradients, and its cumulative "
+        "sum. A ring marks where the sum passed the dashed threshold and the detector fired."
+    )
+    return Plot("detector", caption, figure)
+
+
+def _detections(row: Row) -> list[list[dict[str, Any]]]:
+    needed = {"task", "distance", "upper", "lower", "threshold", "fired"}
+    by_run = (
+        [event for event in run.events if event.get("kind") == "detect" and needed <= event.keys()]
+        for run in row.runs
+    )
+    return [events for events in by_run if events]
+
+
+def accuracy(row: Row) -> NDArray[np.float64]:
+    """Seeds × after task × on task, with NaN where undefined."""
+    padded = [[r + [None] * (run.tasks - len(r)) for r in run.accuracy] for run in row.runs]
+    return np.array(padded, dtype=float)
+
+
+def panels(count: int, across: int, height: float, **shared: Any) -> tuple[Figure, list[Axes]]:
+    """A figure with `count` panels, at most `across` in a line, each line `height` inches tall."""
+    down = math.ceil(count / across)
+    across = math.ceil(count / down)
+    figure = Figure((_WIDTH, down * height + 0.5), layout="constrained")
+    grid = list(figure.subplots(down, across, squeeze=False, **shared).flat)
+    for spare in range(count, len(grid)):
+        grid[spare].remove()
+        grid[spare - across].tick_params(labelbottom=True)
+    return figure, grid[:count]
+
+
+def legend(figure: Figure, rows: Sequence[Row], pens: Pens, **changes: Any) -> None:
+    distinct = {row.label: row for row in rows}
+    handles = [Line2D([], [], **pens(row, **changes)) for row in distinct.values()]
+    labels = [_folded(label, 30) for label in distinct]
+    figure.legend(handles, labels, loc="outside right upper", handlelength=2.6)
+
+
+def count_tasks(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+
+
+def _name_panel(axes: Axes, row: Row, count: int) -> None:
+    axes.set_title(_folded(row.label, 100 // min(count, 5)))
+
+
+def _folded(label: str, width: int) -> str:
+    return textwrap.fill(printable(label), width, max_lines=3, placeholder="…")
+
+
+def staggered(place: int, tasks: int) -> list[int]:
+    """Where a line has markers: at its end, and out of step with lines that it may cover."""
+    step = math.ceil(tasks / 4)
+    return [*range(place % step, tasks - 1, step), tasks - 1]

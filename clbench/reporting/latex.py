@@ -1,0 +1,78 @@
+"""Sheets as booktabs tables that pdflatex accepts, whatever the names hold."""
+
+import re
+from collections.abc import Iterable
+
+from clbench.reporting.sheets import BOLD_MEANS, Cell, Sheet
+from clbench.reporting.text import printable
+
+_LONGEST_UNBROKEN = 40
+_SPELLED = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},  # `\\` would take them as its own
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "≥": r"$\geq$",
+    "−": r"$-$",
+    "†": r"\dag{}",
+}
+_IN_EVERY_FONT = re.compile("[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
+
+
+def latex(sheets: Iterable[Sheet]) -> str:
+    return "\n".join([r"% Needs \usepackage{booktabs}.", *map(_table, sheets)])
+
+
+def _table(sheet: Sheet) -> str:
+    layout = "".join(
+        "r" if numeric else _words_column(line[index] for line in sheet.body)
+        for index, numeric in enumerate(sheet.numeric)
+    )
+    notes = [f"Bold: the {BOLD_MEANS}"] * sheet.has_bold + sheet.notes
+    lines = [
+        r"\begin{table*}",
+        rf"\caption{{{_escaped(sheet.title)}.}}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}\smallskip",
+        rf"\begin{{tabular}}{{{layout}}}",
+        r"\toprule",
+        _line(map(Cell, sheet.header)),
+    ]
+    block = None
+    for first, *rest in sheet.body:
+        # Lines that share a metric form one block, which names it once.
+        previous, block = block, first.text if sheet.header[0] == "Metric" else ""
+        lines += [r"\midrule"] * (block != previous)
+        lines.append(_line([Cell("") if block and block == previous else first, *rest]))
+    lines += [r"\bottomrule", r"\end{tabular}"]
+    if notes:
+        lines += [r"\par\smallskip\raggedright", *(rf"{_escaped(note)}\par" for note in notes)]
+    return "\n".join([*lines, r"\end{table*}", ""])
+
+
+def _words_column(cells: Iterable[Cell]) -> str:
+    is_long = any(len(cell.text) > _LONGEST_UNBROKEN for cell in cells)
+    return r"p{0.35\linewidth}" if is_long else "l"
+
+
+def _line(cells: Iterable[Cell]) -> str:
+    return " & ".join(map(_cell, cells)) + r" \\"
+
+
+def _cell(cell: Cell) -> str:
+    text = _escaped(cell.text if cell.value is None else cell.text.replace("-", "−"))
+    return rf"\textbf{{{text}}}" if cell.bold else text
+
+
+def _escaped(text: str) -> str:
+    spelled = "".join(
+        _SPELLED.get(c) or (c if _IN_EVERY_FONT.match(c) else f"(U+{ord(c):04X})")
+        for c in printable(text)
+    )
+    return re.sub(r"\b(BWT|ACC|Gain)\\_tc\b", r"\1$_{t_c}$", re.sub("-(?=-)", "-{}", spelled))

@@ -4,6 +4,7 @@ from clbench.data.benchmark import Benchmark, Images, TaskData, TaskPlan
 from clbench.data.canonical import Copy, OtherDataset, Prepared
 from clbench.data.downloads import Download
 from clbench.data.entry import Entry
+from clbench.data.memory import from_dataset, from_tensors
 from clbench.data.pictures import Example
 from clbench.data.source import Source
 from clbench.data.split import Normalisation, SplitBenchmark
@@ -22,4 +23,6 @@ __all__ = [
     "SplitBenchmark",
     "TaskData",
     "TaskPlan",
+    "from_dataset",
+    "from_tensors",
 ]

@@ -1,6 +1,5 @@
 """Zip and tar files seen as folders. Nothing is extracted, so nothing can land outside."""
 
-import io
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
@@ -57,4 +56,4 @@ def _tar_members(stream: IO[bytes]) -> Iterator[_Member]:
     for info in archive:
         opener = cast(Callable[[], IO[bytes]], partial(archive.extractfile, info))
         yield info.name, info.size, opener if info.isfile() else None
-    archive.fileobj.seek(0, io.SEEK_END)  # gzip verifies its checksum at the very end
+    archive.fileobj.read(2**20)  # past the padding to the very end, where gzip checks its CRC

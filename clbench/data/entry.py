@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -121,4 +121,4 @@ class DiskFolder(Entry):
 
 
 def disk_file(location: str) -> Entry:
-    return Entry(location, partial(open, location, "rb"))
+    return Entry(location, lambda: Path(location).open("rb"))

@@ -1,0 +1,169 @@
+"""Tensors, arrays or a torch Dataset as a benchmark. Nothing of them is cached."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from clbench.data.canonical import Prepared, arrange
+from clbench.data.entry import reading
+from clbench.data.own import TEST_SHARE, OwnBenchmark, OwnOptions, require_enough
+from clbench.data.pictures import Example, Pixels, to_pixels
+from clbench.data.source import Source
+from clbench.errors import UsageError
+
+_SMALLEST_FOR_RESNET = 16
+
+
+class MemoryBenchmark(OwnBenchmark[OwnOptions]):
+    Options = OwnOptions
+    data: Prepared
+
+    def prepare(self, paths: Sequence[Path] = ()) -> None:
+        pass
+
+    def _open(self, source: Source) -> Prepared:
+        return self.data
+
+
+def from_tensors(
+    images: Any,
+    labels: Any,
+    test_images: Any = None,
+    test_labels: Any = None,
+    *,
+    name: str = "tensors",
+    class_names: Sequence[str] | None = None,
+) -> type[MemoryBenchmark]:
+    """A benchmark of images (N×H×W, N×C×H×W or N×H×W×C) and their labels.
+
+    Values are integers from 0 to 255 or floats from 0 to 1. Without test images, a fifth of each
+    class is held out. `class_names[label]` names a class.
+    """
+    train = _paired(images, labels)
+    has_test = test_images is not None or test_labels is not None
+    test = _paired(test_images, test_labels) if has_test else None
+    return from_dataset(train, test, name=name, class_names=class_names)
+
+
+def from_dataset(
+    train: Any,
+    test: Any = None,
+    *,
+    name: str = "dataset",
+    class_names: Sequence[str] | None = None,
+    image_size: int | None = None,
+) -> type[MemoryBenchmark]:
+    """A benchmark of datasets whose items are (image, label), each of which is read once.
+
+    An image is a PIL image, or a tensor as in `from_tensors`. With `image_size`, all become RGB
+    squares of that side; without, they must share one shape.
+    """
+    examples = _examples(train, name, image_size)
+    first = next(examples, None)
+    if first is None:
+        raise UsageError(f"{name} has no training images.")
+    source = Source()
+    source.title, source.test_share = name, TEST_SHARE
+    source.shape = (first[1].shape[2], first[1].shape[0], first[1].shape[1])
+    copy: dict[str, Iterable[Example]] = {
+        "all" if test is None else "train": chain([first], examples)
+    }
+    if test is not None:
+        copy["test"] = _examples(test, f"the test split of {name}", image_size)
+    with tempfile.TemporaryFile() as scratch:
+        data = arrange(copy, scratch, name, source.shape, (), source.hold_out)
+        data = replace(data, pixels=data.pixels.copy(), class_names=_named(data, class_names))
+    source.class_names, source.class_count = data.class_names, len(data.class_names)
+    for split, part, least in (("training", data.train, 2), ("test", data.test, 1)):
+        counts = dict(zip(data.class_names, data.counts(part).tolist(), strict=True))
+        require_enough(f"the {split} split of {name}", counts, least)
+    members = {
+        "__doc__": "Your own images, from Python.",
+        "name": name,
+        "data": data,
+        "sources": (source,),
+        "backbone": "resnet18" if min(source.shape[1:]) >= _SMALLEST_FOR_RESNET else "mlp",
+    }
+    return type("OwnImages", (MemoryBenchmark,), members)
+
+
+def _paired(images: Any, labels: Any) -> Iterable[tuple[Any, Any]]:
+    counts = [0 if values is None else len(values) for values in (images, labels)]
+    if counts[0] != counts[1]:
+        raise UsageError(f"there are {counts[0]:,} images but {counts[1]:,} labels.")
+    return zip(images, labels, strict=True)
+
+
+def _examples(dataset: Any, subject: str, size: int | None) -> Iterator[Example]:
+    # Iterating a map-style Dataset directly would ignore its length.
+    is_indexed = not hasattr(dataset, "__iter__")
+    with reading(subject):
+        for image, label, *_ in (
+            (dataset[i] for i in range(len(dataset))) if is_indexed else dataset
+        ):
+            yield _label(label), _pixels(image, size)
+
+
+def _label(label: Any) -> int | str:
+    value = _array(label)
+    if value.size == 1 and value.dtype.kind == "U":
+        return str(value.item())
+    if value.size != 1 or value.item() != int(value.item()):
+        raise ValueError(f"a label must be one whole number or a name, not {value}")
+    return int(value.item())
+
+
+def _pixels(image: Any, size: int | None) -> Pixels:
+    if not isinstance(image, Image.Image):
+        values = _channels_last(_eight_bit(_array(image)))
+        if not size:
+            return values
+        image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+    if size:
+        return to_pixels(image, 3, (size, size))
+    return to_pixels(image, 1 if Image.getmodebase(image.mode) == "L" else 3, None)
+
+
+def _eight_bit(values: Any) -> Pixels:
+    top = 255 if values.dtype.kind in "iu" else 1
+    slack = 1e-4  # resizing in floats overshoots a little
+    if not -slack <= values.min() <= values.max() <= top + slack:
+        raise ValueError(
+            f"an image has {values.dtype} values from {values.min():g} to {values.max():g}. Give "
+            "integers from 0 to 255 or floats from 0 to 1, and leave normalising to clbench"
+        )
+    scaled: Pixels = np.rint(values * (255 / top)).astype(np.uint8)
+    return scaled
+
+
+def _channels_last(values: Pixels) -> Pixels:
+    if values.ndim == 2:
+        return values[..., None]
+    if values.ndim == 3 and values.shape[0] in (1, 3):
+        return values.transpose(1, 2, 0)
+    if values.ndim == 3 and values.shape[2] in (1, 3):
+        return values
+    raise ValueError(f"an image has shape {values.shape}, not H×W with 1 or 3 channels")
+
+
+def _array(values: Any) -> Any:
+    if hasattr(values, "detach"):  # a tensor, perhaps on a GPU or in a type that numpy lacks
+        values = (values.float() if values.is_floating_point() else values).detach().cpu().numpy()
+    return np.asarray(values)
+
+
+def _named(data: Prepared, class_names: Sequence[str] | None) -> tuple[str, ...]:
+    if class_names is None:
+        return data.class_names
+    names = {str(label): str(name) for label, name in enumerate(class_names)}
+    if unnamed := [label for label in data.class_names if label not in names]:
+        raise UsageError(f"class_names has no name for the label {unnamed[0]}.")
+    if len(set(names.values())) < len(names):
+        raise UsageError("class_names has a name twice.")
+    return tuple(names[label] for label in data.class_names)

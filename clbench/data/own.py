@@ -1,0 +1,72 @@
+"""What benchmarks made of a user's own images share: the number of tasks and the class order."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, TypeVar
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from clbench.data.names import folded, some
+from clbench.data.split import SplitBenchmark
+from clbench.errors import UsageError, unknown
+from clbench.settings import Settings, option
+
+TEST_SHARE = 1 / 5
+_MOST_TASKS_UNASKED = 10
+
+
+def _joined(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+class OwnOptions(Settings):
+    tasks: int | None = option(
+        None, "How many tasks. Unset: one for every two classes, and at most 10.", ge=1
+    )
+    class_order: Annotated[str, BeforeValidator(_joined)] = option(
+        "sorted", "sorted, seed (shuffled by the run's seed), or every class, comma-separated."
+    )
+
+
+OwnOptionsT = TypeVar("OwnOptionsT", bound=OwnOptions)
+
+
+class OwnBenchmark(SplitBenchmark[OwnOptionsT]):
+    name: ClassVar[str]
+
+    @property
+    def task_count(self) -> int:
+        self.class_order(0)  # a bad order is refused now, before any image is read
+        classes = self.sources[0].class_count
+        tasks = self.options.tasks or min(classes // 2, _MOST_TASKS_UNASKED)
+        if tasks > classes // 2:
+            raise UsageError(
+                f"{self.name} has {classes} classes and a task needs two, "
+                f"so data.tasks can be at most {classes // 2}."
+            )
+        return tasks
+
+    def class_order(self, seed: int) -> Sequence[int]:
+        names = self.sources[0].class_names
+        choice = folded(self.options.class_order)
+        if choice == "sorted":
+            return range(len(names))
+        if choice == "seed":
+            return list(np.random.RandomState(seed).permutation(len(names)))
+        labels = {folded(name): label for label, name in enumerate(names)}
+        listed = [name.strip() for name in choice.split(",") if name.strip()]
+        for name in listed:
+            if name not in labels:
+                raise unknown("data.class_order or class", name, [*labels, "sorted", "seed"])
+        if odd := [name for name in labels if listed.count(name) != 1]:
+            raise UsageError(f"data.class_order must name each class once; check {some(odd)}.")
+        return [labels[name] for name in listed]
+
+
+def require_enough(subject: object, images: dict[str, int], least: int) -> None:
+    """Each class needs an image to train on, one to validate on and one to test on."""
+    if len(images) < 2:
+        found = some(images) or "none"
+        raise UsageError(f"{subject} needs at least two classes, and has {found}.")
+    if few := [f"{name} ({count})" for name, count in images.items() if count < least]:
+        raise UsageError(f"{subject} has classes with fewer than {least} images: {some(few)}.")

@@ -1,0 +1,261 @@
+"""Finding, checking, downloading and caching a copy."""
+
+import hashlib
+import io
+import json
+import os
+import pickle
+import subprocess
+import sys
+import tarfile
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from clbench import UsageError
+from clbench.data import Download
+from clbench.data.limits import BYTES, FILES
+from clbench_datasets.cifar import Cifar10Source
+from clbench_datasets.miniimagenet import MiniImageNet
+from data import copies
+from data.copies import assert_holds, benchmark, changed, imported, pack, shrunk, splits, write
+
+DATA = splits(10, (32, 32, 3))
+SOURCE = shrunk(Cifar10Source(), DATA, downloads=())
+
+
+@pytest.fixture
+def folder(files):
+    return copies.cifar(files / "cifar-10-batches-py", DATA, SOURCE)
+
+
+@pytest.fixture
+def archive(folder):
+    return pack(folder, "gztar")
+
+
+def test_order_and_fingerprint_follow_the_digests(cache, folder):
+    made = imported(cache, SOURCE, folder)
+
+    def digests(pixels, labels):
+        pairs = zip(labels.astype("<u4"), pixels, strict=True)
+        return [hashlib.sha256(y.tobytes() + x.tobytes()).digest() for y, x in pairs]
+
+    expected = sorted(digests(*DATA["test"]))
+    assert digests(*made.load(0, 0).test) == expected
+    manifest = json.loads((cache / "cifar10/manifest.json").read_text())
+    assert manifest["test"]["fingerprint"] == hashlib.sha256(b"".join(expected)).hexdigest()
+
+
+def test_an_archive_is_found_among_other_files_and_nothing_is_changed(cache, files, archive):
+    write(files / "a broken.zip", b"PK...")
+    write(files / "train/cats/1.png", b"")
+    before = {path: path.stat().st_mtime_ns for path in files.rglob("*")}
+    assert_holds(imported(cache, SOURCE, files), DATA)
+    assert {path: path.stat().st_mtime_ns for path in files.rglob("*")} == before
+
+
+def test_an_archive_needs_no_suffix(cache, archive):
+    assert_holds(imported(cache, SOURCE, archive.rename(archive.with_name("download"))), DATA)
+
+
+def test_a_whole_archive_beats_its_half_unpacked_folder(cache, files, archive, caplog):
+    write(files / "cifar-10-batches-py/data_batch_1", b"")
+    assert_holds(imported(cache, SOURCE, files), DATA)
+    assert "lacks the file data_batch_2" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:5000] + bytes([data[5000] ^ 1]) + data[5001:],
+        lambda data: b"<html>Not found</html>",
+        lambda data: b"",
+    ],
+)
+@pytest.mark.parametrize("kind", ["gztar", "zip"])
+def test_a_damaged_archive_is_named(cache, files, folder, kind, damage):
+    archive = pack(folder, kind)
+    write(archive, damage(archive.read_bytes()))
+    for path in (archive, files):
+        with pytest.raises(UsageError, match=f"cannot read .*{archive.name}"):
+            imported(cache, SOURCE, path)
+    assert benchmark(cache, SOURCE).fingerprint() is None
+
+
+def test_a_wrong_path_says_what_is_accepted(cache, files):
+    with pytest.raises(UsageError, match=r"found no copy of CIFAR-10 in .*\n.*Parquet"):
+        imported(cache, SOURCE, files)
+    with pytest.raises(UsageError, match="absent: No such file"):
+        imported(cache, SOURCE, files / "absent")
+
+
+def test_an_incomplete_copy_is_refused_with_counts_and_keeps_the_old_one(cache, files, folder):
+    imported(cache, SOURCE, folder)
+    no_cats = {split: (x[y != 3], y[y != 3]) for split, (x, y) in DATA.items()}
+    partial = copies.class_folders(files / "partial", no_cats, SOURCE.class_names)
+    counts = r"18 training and 9 test images in 9 classes, .* 20 and 10 in 10 .* cat \(0 and 0\)"
+    with pytest.raises(UsageError, match=counts):
+        imported(cache, SOURCE, partial)
+    assert_holds(benchmark(cache, SOURCE), DATA)
+
+
+def test_another_whole_copy_is_accepted_with_a_notice(cache, files, folder, caplog):
+    first = imported(cache, SOURCE, folder).fingerprint()
+    darker = {split: (x // 2, y) for split, (x, y) in DATA.items()}
+    known = changed(SOURCE, fingerprints=("a", "b"))
+    second = imported(cache, known, copies.cifar(files / "darker", darker, SOURCE))
+    assert_holds(second, darker)
+    assert second.fingerprint() != first
+    assert "differs from the known copy" in caplog.text
+    assert "replaces another copy" in caplog.text
+    assert len(list(cache.rglob("*.npy"))) == 2
+
+
+def test_a_pickle_runs_no_code(cache, files, folder):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(files / "ran"),)
+
+    write(folder / "test_batch", pickle.dumps({"data": Payload()}))
+    with pytest.raises(UsageError, match=r"test_batch: it asks to run \w+\.mkdir"):
+        imported(cache, SOURCE, folder)
+    assert not (files / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("batch", "cause"),
+    [
+        ({"data": np.array([None])}, "array of objects"),
+        ({"data": np.zeros((1, 3072), np.uint8)}, "it has no 'labels'"),
+        ({"data": np.zeros((1, 3072), np.uint8), "labels": [10]}, "not one of the 10 classes"),
+        ({"data": np.zeros((1, 3072)), "labels": [1]}, "float64"),
+    ],
+)
+def test_a_pickle_of_something_else_is_refused(cache, folder, batch, cause):
+    write(folder / "test_batch", pickle.dumps(batch))
+    with pytest.raises(UsageError, match=cause):
+        imported(cache, SOURCE, folder)
+
+
+def test_an_archive_writes_nothing(cache, files, folder, tmp_path):
+    with tarfile.open(files / "copy.tar", "w") as archive:
+        archive.add(folder, "./copy")
+        archive.addfile(tarfile.TarInfo("../escaped"), io.BytesIO())
+    assert_holds(imported(cache, SOURCE, files / "copy.tar"), DATA)
+    assert not list(tmp_path.rglob("escaped"))
+
+
+def test_an_oversized_archive_is_refused_from_its_header(cache, files):
+    member = tarfile.TarInfo("data_batch_1")
+    member.size = BYTES.most + 1
+    with pytest.raises(UsageError, match="limit of 32,000,000,000 unpacked bytes"):
+        imported(cache, SOURCE, write(files / "huge.tar", member.tobuf()))
+
+
+def test_too_many_files_are_refused(cache, files, monkeypatch):
+    monkeypatch.setattr("clbench.data.archives.FILES", FILES._replace(most=3))
+    with zipfile.ZipFile(files / "many.zip", "w") as archive:
+        for name in "abcd":
+            archive.writestr(name, "")
+    with pytest.raises(UsageError, match="limit of 3 files"):
+        imported(cache, SOURCE, files / "many.zip")
+
+
+def test_a_full_disk_leaves_nothing_that_looks_finished(cache, folder, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("clbench.data.cache.write_text", full)
+        with pytest.raises(UsageError, match=r"cannot write .* No space left"):
+            imported(cache, SOURCE, folder)
+    assert benchmark(cache, SOURCE).fingerprint() is None
+    write(cache / "cifar10/.pixels.npy.0.partial", b"left by a kill")
+    assert_holds(imported(cache, SOURCE, folder), DATA)
+    assert not list(cache.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("pattern", ["manifest.json", "pixels*", "labels*"])
+def test_a_damaged_cache_is_named_and_prepared_again(cache, folder, pattern, caplog):
+    imported(cache, SOURCE, folder)
+    (file,) = cache.rglob(pattern)
+    write(file, file.read_bytes()[:-9])
+    assert benchmark(cache, SOURCE).fingerprint() is None
+    assert "cifar10 is damaged" in caplog.text
+    assert_holds(imported(cache, SOURCE, folder), DATA)
+
+
+def test_a_newer_cache_is_left_alone(cache):
+    write(cache / "cifar10/manifest.json", b'{"format": 2}')
+    with pytest.raises(UsageError, match="from a newer clbench"):
+        benchmark(cache, SOURCE).fingerprint()
+
+
+def served(archive, *mirrors):
+    checksum = "md5:" + hashlib.md5(archive.read_bytes()).hexdigest()
+    return changed(SOURCE, downloads=(Download(archive.name, checksum, mirrors),))
+
+
+def test_a_download_is_retried_moves_on_to_a_mirror_and_happens_once(cache, archive, server):
+    server.outages = 4
+    source = served(archive, f"{server.url}gone/", server.url)
+    assert_holds(imported(cache, source), DATA)
+    imported(cache, source)
+    assert server.requests == [f"/gone/{archive.name}"] * 3 + [f"/{archive.name}"] * 2
+    assert not list(cache.rglob("*.gz"))
+
+
+def test_a_failed_download_names_the_file_and_the_way_out(cache, archive, server):
+    source = served(archive, server.url)
+    write(archive, archive.read_bytes()[:-1])
+    with pytest.raises(UsageError, match=f"{archive.name} .*checksum is wrong.*--from PATH"):
+        imported(cache, source)
+    archive.unlink()
+    with pytest.raises(UsageError, match=f"{archive.name} .*HTTP 404.*--from PATH"):
+        imported(cache, source)
+
+
+def test_a_bad_download_without_a_checksum_is_not_kept(cache, archive, server):
+    source = changed(SOURCE, downloads=(Download(archive.name, None, (server.url,)),))
+    whole = archive.read_bytes()
+    write(archive, whole[:999])
+    with pytest.raises(UsageError, match="truncated"):
+        imported(cache, source)
+    write(archive, whole)
+    assert_holds(imported(cache, source), DATA)
+
+
+def test_preparing_at_once_downloads_once(cache, archive, server):
+    source = served(archive, server.url)
+    with ThreadPoolExecutor(3) as pool:
+        for made in pool.map(imported, [cache] * 3, [source] * 3):
+            assert_holds(made, DATA)
+    assert len(server.requests) == 1
+
+
+def test_two_processes_import_at_once_and_load_no_heavy_library(cache, files):
+    copies.class_folders(files, DATA, SOURCE.class_names)
+    program = """
+import pathlib, sys
+import clbench_datasets.five_datasets, clbench_datasets.digits, clbench_datasets.miniimagenet
+from clbench.data.folder import image_folder
+cls = image_folder(sys.argv[1])
+made = cls(cls.Options(), pathlib.Path(sys.argv[2]))
+made.prepare()
+print(made.fingerprint(), len(made.load(0, 0).test.labels))
+assert not {"torch", "sklearn", "scipy", "pyarrow"} & sys.modules.keys()
+"""
+    command = [sys.executable, "-c", program, files, cache]
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(subprocess.check_output, [command] * 2)
+    assert first == second
+    assert first.split()[1] == b"2"
+
+
+def test_miniimagenet_says_where_to_get_it(cache):
+    with pytest.raises(UsageError, match=r"no official download.*--from.*kaggle"):
+        MiniImageNet(MiniImageNet.Options(), cache).prepare()

@@ -1,4 +1,4 @@
-"""A prepared dataset on disk: two memory-mapped arrays and a manifest, which is written last."""
+"""A prepared dataset on disk: its pixels, its labels, and a manifest that is written last."""
 
 import json
 import logging
@@ -10,6 +10,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from clbench.data.canonical import Part, Prepared
+from clbench.data.mapped import in_chunks
 from clbench.errors import DamagedFile, UsageError
 from clbench.files import replacing, require_format, require_writable, write_text
 
@@ -46,10 +47,8 @@ def read(folder: Path, stamp: str) -> Prepared | None:
         require_format(path, manifest["format"], FORMAT)
         if manifest["stamp"] != stamp:
             return None
-        pixels, labels = (
-            np.asarray(np.load(file, mmap_mode="r"))
-            for file in _arrays(folder, manifest["fingerprint"])
-        )
+        pixels_file, labels_file = _arrays(folder, manifest["fingerprint"])
+        pixels, labels = np.load(pixels_file, mmap_mode="r"), np.load(labels_file)
         train, test = np.split(np.arange(len(pixels)), [manifest["train"]["images"]])
         return Prepared(
             pixels,
@@ -69,8 +68,8 @@ def write(folder: Path, data: Prepared, stamp: str) -> None:
         np.lib.format.write_array_header_1_0(
             stream, {"descr": "|u1", "fortran_order": False, "shape": data.pixels.shape}
         )
-        for row in (*data.train.rows, *data.test.rows):
-            stream.write(data.pixels[row].data)
+        for chunk in in_chunks(data.pixels, np.concatenate([data.train.rows, data.test.rows])):
+            stream.write(chunk.tobytes())
     with replacing(labels_file) as scratch, scratch.open("wb") as stream:
         np.save(stream, np.concatenate([data.train.labels, data.test.labels]))
     manifest = {

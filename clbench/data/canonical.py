@@ -7,12 +7,14 @@ order sorts by digest, and a split's fingerprint is SHA-256 of its sorted digest
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import chain
 from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clbench.data.limits import BYTES
+from clbench.data.mapped import in_chunks
 from clbench.data.names import folded, natural_order, reduced
 from clbench.data.pictures import Example, Pixels
 from clbench.data.ticker import Ticker
@@ -64,10 +66,11 @@ def arrange(
     stored_shape = (shape[1], shape[2], shape[0])
     keys, in_test = _spool(copy, scratch, title, stored_shape)
     names, labels = _numbered(keys, class_names, title)
-    pixels = np.asarray(np.memmap(scratch, np.uint8, "r", shape=(len(keys), *stored_shape)))
+    pixels = np.memmap(scratch, np.uint8, "r", shape=(len(keys), *stored_shape))
+    images = chain.from_iterable(in_chunks(pixels, np.arange(len(keys))))
     digests = [
         sha256(label.to_bytes(4, "little") + image.tobytes()).digest()
-        for label, image in zip(labels.tolist(), pixels, strict=True)
+        for label, image in zip(labels.tolist(), images, strict=True)
     ]
     order = np.array(sorted(range(len(digests)), key=digests.__getitem__))
     tested = hold_out(labels[order]) if "all" in copy else np.array(in_test)[order]

@@ -78,7 +78,7 @@ def from_dataset(
         copy["test"] = _examples(test, f"the test split of {name}", image_size)
     with tempfile.TemporaryFile() as scratch:
         data = arrange(copy, scratch, name, source.shape, (), source.hold_out)
-        data = replace(data, pixels=data.pixels.copy(), class_names=_named(data, class_names))
+        data = replace(data, pixels=np.array(data.pixels), class_names=_named(data, class_names))
     source.class_names, source.class_count = data.class_names, len(data.class_names)
     for split, part, least in (("training", data.train, 2), ("test", data.test, 1)):
         counts = dict(zip(data.class_names, data.counts(part).tolist(), strict=True))

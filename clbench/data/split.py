@@ -11,6 +11,7 @@ import numpy as np
 from clbench.data import cache, importing
 from clbench.data.benchmark import Benchmark, Images, OptionsT, TaskData, TaskPlan
 from clbench.data.canonical import Labels, Mask, Part, Prepared
+from clbench.data.mapped import take
 from clbench.data.pictures import Pixels
 from clbench.data.source import Source
 from clbench.errors import UsageError
@@ -73,7 +74,7 @@ class SplitBenchmark(Benchmark[OptionsT]):
             published = self.normalisation(task)
             if not published and source not in measured:
                 sample = data.train.rows[: 1 + _VALUES_MEASURED // data.pixels[0].size]
-                measured[source] = _measure(self.transform(data.pixels[sample], task))
+                measured[source] = _measure(self.transform(take(data.pixels, sample), task))
             names = tuple(data.class_names[label] for label in own_labels)
             plans.append(TaskPlan(tuple(classes.tolist()), names, *(published or measured[source])))
         return plans
@@ -87,7 +88,8 @@ class SplitBenchmark(Benchmark[OptionsT]):
         def images(part: Part, allowed: Mask | bool = True) -> Images:
             labels = in_task[part.labels]
             chosen = (labels >= 0) & allowed
-            return Images(self.transform(data.pixels[part.rows[chosen]], task), labels[chosen])
+            pixels = take(data.pixels, part.rows[chosen])
+            return Images(self.transform(pixels, task), labels[chosen])
 
         held = _validation(data.train.labels, own_labels, seed)
         return TaskData(images(data.train, ~held), images(data.train, held), images(data.test))

@@ -11,8 +11,8 @@ from clbench.data import Copy, Download, Entry, Example, Prepared, Source
 from clbench_datasets.mnist import recognised
 
 _EMPTY_FILES = {
-    "RGVtb2NyYXRpY2FCb2xkT2xkc3R5bGUgQm9sZC50dGY=.png",
-    "Q3Jvc3NvdmVyIEJvbGRPYmxpcXVlLnR0Zg==.png",
+    ("A", "RGVtb2NyYXRpY2FCb2xkT2xkc3R5bGUgQm9sZC50dGY=.png"),
+    ("F", "Q3Jvc3NvdmVyIEJvbGRPYmxpcXVlLnR0Zg==.png"),
 }
 _HAT_FILES = {"train": "notmnist_train.pkl", "test": "notmnist_test.pkl"}
 
@@ -45,7 +45,11 @@ class NotMnistSource(Source):
         return copy and {split: _enlarged(examples) for split, examples in copy.items()}
 
     def images(self, files: Iterable[tuple[int | str, Entry]]) -> Iterator[Example]:
-        return super().images(pair for pair in files if pair[1].name not in _EMPTY_FILES)
+        return super().images(
+            (letter, file)
+            for letter, file in files
+            if (str(letter).upper(), file.name) not in _EMPTY_FILES
+        )
 
     def hold_out(self, labels: NDArray[np.int64]) -> NDArray[np.bool_]:
         return np.arange(len(labels)) >= int((1 - self.test_share) * len(labels))

@@ -106,7 +106,9 @@ def test_notmnist_keeps_a_copys_own_split(cache, files):
 def test_notmnist_folders_skip_the_empty_files_and_test_on_a_tenth(cache, files):
     small = copies.examples(10, 70, (28, 28, 1))
     folder = copies.class_folders(files / "notMNIST_small", {"": small}, "ABCDEFGHIJ")
-    write(folder / "F/Q3Jvc3NvdmVyIEJvbGRPYmxpcXVlLnR0Zg==.png", b"")
+    font = "Q3Jvc3NvdmVyIEJvbGRPYmxpcXVlLnR0Zg==.png"
+    write(folder / "F" / font, b"")
+    next(folder.glob("A/*")).rename(folder / "A" / font)  # the font's other letters are whole
     archive = pack(folder, "gztar")
     task = imported(cache, copies.changed(NotMnistSource(), total=700), archive).load(0, 0)
     assert content(*task) == content(enlarged(*small))

@@ -29,30 +29,17 @@ def report(
     `methods` and `dataset` keep only those names. `chosen_task` is t_c for the methods that do
     not depend on it. `baseline` adds each method's difference from that one, paired by seed.
     """
-    outs = [Path(folder).expanduser() for folder in folders or ["results"]]
-    results: list[RunResult] = []
-    unfinished: list[store.Unfinished] = []
-    for out in outs:
-        finished, marks = read_folder(out)
-        results += finished
-        unfinished += marks
-        if not finished and not marks:
-            hint = f"Train some with: clbench run --out {shlex.quote(str(out))}"
-            if not out.is_dir():
-                raise UsageError(f"there is no folder {out}, and so no runs. {hint}")
-            if len(outs) == 1 or (out is outs[-1] and not results and not unfinished):
-                raise UsageError(f"no runs to report in {', '.join(map(str, outs))}. {hint}")
-            log.warning("No runs to report in %s.", out)
-
+    results, unfinished = _gather([Path(folder).expanduser() for folder in folders or ["results"]])
     specs = [*results, *(mark.spec for mark in unfinished)]
     if datasets := match_names("dataset", dataset, {spec.dataset for spec in specs}):
         specs = [spec for spec in specs if spec.dataset in datasets]
         results = [run for run in results if run.dataset in datasets]
         unfinished = [mark for mark in unfinished if mark.spec.dataset in datasets]
-    if not 0 <= chosen_task < (tasks := max(spec.tasks for spec in specs)):
+    tasks = max(spec.tasks for spec in specs)
+    if not 0 <= chosen_task < tasks:
         raise UsageError(f"there is no task {chosen_task}: these runs have 0 to {tasks - 1}.")
     if baseline and " (" not in baseline:  # a method, and not one of its rows
-        baseline = match_names("method", [baseline], {run.method for run in results}).pop()
+        baseline = _match("method", baseline, {run.method for run in results})
     kept = match_names("method", methods, {spec.method for spec in specs})
     return Report(results, unfinished, chosen_task=chosen_task, baseline=baseline, methods=kept)
 
@@ -63,6 +50,22 @@ def write_leaderboard(out: Path, chosen_task: int) -> Path:
     path = out / "leaderboard.csv"
     write_text(path, Report(results, chosen_task=chosen_task).render("csv"))
     return path
+
+
+def _gather(outs: Sequence[Path]) -> tuple[list[RunResult], list[store.Unfinished]]:
+    found = {out: read_folder(out) for out in outs}
+    empty = [out for out in found if not any(found[out])]
+    for out in empty:
+        if not out.is_dir() or len(empty) == len(found):
+            raise UsageError(
+                f"no runs in {out}{'' if out.is_dir() else ', which is not a folder'}. "
+                f"Train some with: clbench run --out {shlex.quote(str(out))}"
+            )
+        log.warning("No runs in %s.", out)
+    return (
+        [run for results, _ in found.values() for run in results],
+        [mark for _, marks in found.values() for mark in marks],
+    )
 
 
 def read_folder(out: Path) -> tuple[list[RunResult], list[store.Unfinished]]:
@@ -84,15 +87,14 @@ def match_names(kind: str, names: str | Sequence[str], known: Collection[str]) -
     """The `known` names that `names` spell. Empty for `all`, and for no names."""
     if isinstance(names, str):
         names = [names] if names in known else [n.strip() for n in names.split(",") if n.strip()]
-    spellings = {_bare(name): name for name in known} | {name: name for name in known}
-    matched = set()
-    for name in names:
-        if not (found := spellings.get(name) or spellings.get(_bare(name))):
-            if name == "all":
-                return set()
-            raise unknown(kind, name, known)
-        matched.add(found)
-    return matched
+    return set() if "all" in names else {_match(kind, name, known) for name in names}
+
+
+def _match(kind: str, name: str, known: Collection[str]) -> str:
+    spellings = {_bare(each): each for each in known}
+    if name not in known and _bare(name) not in spellings:
+        raise unknown(kind, name, known)
+    return name if name in known else spellings[_bare(name)]
 
 
 def _bare(name: str) -> str:

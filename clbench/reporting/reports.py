@@ -11,7 +11,7 @@ from clbench.files import replacing, require_writable
 from clbench.reporting import records, sheets, text
 from clbench.reporting.boards import make_boards
 from clbench.reporting.latex import latex
-from clbench.reporting.measures import Measure, select
+from clbench.reporting.measures import MEASURES, Measure, select
 from clbench.spec import RunResult
 from clbench.store import Unfinished
 
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from clbench.reporting.figures import Plot
 
 _BRIEF = "acc,bwt_tc,bwt,train_seconds,peak_gpu_mb,peak_ram_mb,state_mb"
-_USUAL_METRICS = {"table": _BRIEF, "markdown": _BRIEF, "latex": "bwt_tc,acc", "html": "all"}
+_FULL = [key for key in MEASURES if key != "chosen_task_acc"]
+_USUAL_METRICS = {"table": _BRIEF, "markdown": _BRIEF, "latex": "bwt_tc,acc", "html": _FULL}
 FORMATS = (*_USUAL_METRICS, "csv", "runs-csv")
 FIGURE_FORMATS = ("pdf", "png", "svg")
 

@@ -1,0 +1,54 @@
+from importlib.metadata import distribution
+
+import pytest
+
+from clbench import UsageError
+from clbench.reporting import Report
+from clbench.reporting.boards import make_boards
+from clbench.reporting.figures import Pens, draw
+from reporting.made_up import result
+
+DETECT = {"kind": "detect", "lower": 0, "threshold": 1}
+EVENTS = [
+    DETECT | {"task": 1, "distance": 3, "upper": 0, "fired": False},
+    DETECT | {"task": 2, "distance": 7, "upper": 1.3, "fired": True},
+    {"kind": "revisit", "task": 2},
+]
+
+
+def pens_of(methods):
+    (board,) = make_boards([result(method) for method in methods], 0)
+    return {row.label: Pens([board])(row) for row in board.rows}
+
+
+def test_a_method_keeps_its_colour_and_differs_from_the_rest_in_greyscale_too():
+    built_in = distribution("clbench").entry_points.select(group="clbench.methods").names
+    pens = pens_of([*built_in, "a_plugin"])
+    for key in ("color", "marker"):
+        assert len({pen[key] for pen in pens.values()}) == len(pens)
+    assert pens_of(["wsn"])["wsn"] == pens["wsn"]
+
+
+def test_figures_draw_the_runs_numbers():
+    (board,) = make_boards([result("leaf", events=EVENTS, chosen_task=0)], 0)
+    axes = {plot.name.split("paper-")[1]: plot.figure.axes for plot in draw(board, Pens([board]))}
+    assert list(axes["accuracy"][0].lines[0].get_ydata()) == [80, 77.5, 76]
+    _, mean, rings = axes["chosen-task"][0].lines
+    assert list(mean.get_ydata()) == [80, 85, 78]
+    assert rings.get_xydata().tolist() == [[2, 78]]
+    assert axes["matrix"][0].images[0].get_array().tolist()[1] == [85, 70, None]
+    assert axes["time"][0].lines[0].get_xydata().tolist() == [[12, 76]]
+    assert [panel.lines[0].get_xdata()[0] for panel in axes["memory"]] == [400, 1.5]
+    assert [list(panel.lines[0].get_ydata()) for panel in axes["detector"]] == [[3, 7], [0, 1.3]]
+
+
+def test_figures_are_saved_whatever_the_names_and_never_over_each_other(tmp_path):
+    names = {"method": r"$\nonsense{$", "dataset": "../up", "accuracy": [[50]]}
+    paths = Report([result(**names), result(**names, backbone="lenet")]).save_figures(tmp_path)
+    assert sorted(paths) == sorted(tmp_path.iterdir()) and len(paths) == 8
+    assert all(path.read_bytes().startswith(b"%PDF") for path in paths)
+
+
+def test_an_unknown_figure_format_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="figure format"):
+        Report([result()]).save_figures(tmp_path, "gif")

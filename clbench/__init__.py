@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from clbench.api.task import Batch as Batch
     from clbench.api.task import Split as Split
     from clbench.api.task import Task as Task
+    from clbench.api.training import Training as Training
     from clbench.catalogue import available as available
     from clbench.catalogue import prepare as prepare
     from clbench.catalogue import show as show
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from clbench.errors import UsageError as UsageError
     from clbench.model import load_model as load_model
     from clbench.scaffold import new_method as new_method
+    from clbench.settings import Between as Between
     from clbench.settings import Preset as Preset
     from clbench.settings import Settings as Settings
     from clbench.settings import option as option
@@ -37,6 +39,7 @@ _HOMES = {
     "Batch": "api.task",
     "Split": "api.task",
     "Task": "api.task",
+    "Training": "api.training",
     "available": "catalogue",
     "prepare": "catalogue",
     "show": "catalogue",
@@ -45,6 +48,7 @@ _HOMES = {
     "UsageError": "errors",
     "load_model": "model",
     "new_method": "scaffold",
+    "Between": "settings",
     "Preset": "settings",
     "Settings": "settings",
     "option": "settings",

@@ -31,6 +31,15 @@ def option(default: Any, meaning: str, **limits: Any) -> Any:
     return Field(default, description=meaning, **limits)
 
 
+@dataclass(frozen=True)
+class Between:
+    """A range for `clbench tune` to search: of whole numbers, if both ends are."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
 class Assignment(NamedTuple):
     key: str
     value: Any

@@ -25,7 +25,7 @@ class Traits(Record):
     uses_chosen_task: bool = False  # another chosen task makes another run
     reference: bool = False  # shown for comparison, and not ranked
     joint: bool = False  # gets all tasks at once, through `learn_jointly`
-    stores_trunk: bool = True  # False when `state` holds all the trunk weights that it needs
+    stores_weights: bool = True  # False when `state` replaces `network.weights`, which go unsaved
 
 
 class RunSpec(Record):

@@ -1,0 +1,1 @@
+"""What a plugin is written against. Import these names from `clbench` itself."""

@@ -1,0 +1,65 @@
+"""The interface that every method implements."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from clbench import monitor
+from clbench.api.network import Network
+from clbench.api.task import Task
+from clbench.api.training import Training
+from clbench.settings import Between, Preset, Settings
+from clbench.spec import Traits
+
+
+class Method:
+    """A continual-learning method. The first line of a subclass's docstring is its summary.
+
+    The harness saves and measures `network` and `state`, a tree of dicts, lists, tensors and JSON
+    scalars. Nothing else that `learn` leaves behind survives a restart.
+    """
+
+    Options: ClassVar[type[Settings]] = Training
+    presets: ClassVar[tuple[Preset, ...]] = ()  # a later one wins
+    search_space: ClassVar[Mapping[str, Between | Sequence[Any]]] = {}  # for `clbench tune`
+    traits: ClassVar[Traits] = Traits()
+    citation: ClassVar[str] = ""
+    aliases: ClassVar[tuple[str, ...]] = ()
+    version: ClassVar[int] = 1  # raise it when the same options would give another result
+
+    def __init__(self, options: Any, network: Network, chosen_task: int | None = None) -> None:
+        self.options = options
+        self.network = network
+        self.task_count = len(network.heads)
+        self.state: dict[str, Any] = {}
+        self._chosen_task = chosen_task
+        self.setup()
+
+    def setup(self) -> None:
+        """Fill in the first `state`, or refuse this network with a UsageError."""
+
+    def learn(self, task: Task) -> None:
+        raise NotImplementedError(f"{type(self).__name__} needs a `learn(self, task)`")
+
+    def learn_jointly(self, tasks: Sequence[Task]) -> None:
+        """Called once, in place of `learn`, for a method with the `joint` trait."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `learn_jointly(self, tasks)`")
+
+    def predict(self, x: Tensor, task_id: int) -> Tensor:
+        """Logits over the classes of a task that has been learned. It must change nothing."""
+        return self.network.forward(x, task_id)
+
+    def notes(self) -> list[str]:
+        """What should be said beside the table of a finished run."""
+        return []
+
+    def record(self, kind: str, /, **values: Any) -> None:
+        """Add an event of JSON values to the run's result."""
+        monitor.emit("event", event={"kind": kind, **values})
+
+    @property
+    def chosen_task(self) -> int:
+        if self._chosen_task is None:
+            raise AttributeError("reading `chosen_task` needs Traits(uses_chosen_task=True)")
+        return self._chosen_task

@@ -1,0 +1,84 @@
+"""A task as a method sees it: training and validation data, and nothing of the test split."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+EVALUATION_BATCH = 256
+
+
+class Batch(NamedTuple):
+    x: Tensor
+    y: Tensor
+    task_id: int
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Images as uint8 (image, channel, height, width), on the device, with labels from 0."""
+
+    x: Tensor
+    y: Tensor
+    crop_padding: int = 0
+    flip: bool = False
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def subset(self, indices: Tensor) -> "Split":
+        return replace(self, x=self.x[indices], y=self.y[indices])
+
+    def sample(self, count: int) -> "Split":
+        """Up to `count` examples, drawn without replacement."""
+        return self.subset(self._shuffled()[:count])
+
+    def batch_sizes(self, size: int) -> list[int]:
+        """Batch norm cannot take one image, so a lone last one joins the batch before it."""
+        full, rest = divmod(len(self), size)
+        if rest == 1 and full:
+            return [size] * (full - 1) + [size + 1]
+        return [size] * full + [rest] * bool(rest)
+
+    def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """One pass in the stored order, which mixes the classes. It draws no random numbers."""
+        sizes = self.batch_sizes(size)
+        return zip(self.x.split(sizes), self.y.split(sizes), strict=True)
+
+    def training_batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """One shuffled pass, with the benchmark's augmentation."""
+        for indices in self._shuffled().split(self.batch_sizes(size)):
+            yield self._augmented(self.x[indices]), self.y[indices]
+
+    def evaluation_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Batches of equal size, since under `norm=batch` a small one would be judged unfairly."""
+        count = max(1, round(len(self) / EVALUATION_BATCH))
+        return zip(self.x.tensor_split(count), self.y.tensor_split(count), strict=True)
+
+    def _shuffled(self) -> Tensor:
+        return torch.randperm(len(self), device=self.y.device)
+
+    def _augmented(self, x: Tensor) -> Tensor:
+        if not (self.crop_padding or self.flip):
+            return x
+        count, _, height, width = x.shape
+        shifts = torch.randint(2 * self.crop_padding + 1, (2, count, 1), device=x.device)
+        rows = shifts[0] + torch.arange(height, device=x.device)
+        columns = shifts[1] + torch.arange(width, device=x.device)
+        if self.flip:
+            mirrored = torch.rand(count, 1, device=x.device) < 0.5
+            columns = torch.where(mirrored, columns.flip(1), columns)
+        padded = F.pad(x, [self.crop_padding] * 4).permute(0, 2, 3, 1)
+        images = torch.arange(count, device=x.device)[:, None, None]
+        return padded[images, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    index: int
+    classes: tuple[int, ...]  # the global id of each label
+    train: Split
+    validation: Split

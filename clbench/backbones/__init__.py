@@ -1,0 +1,1 @@
+"""The built-in backbones, registered as any plugin's are."""

@@ -1,0 +1,64 @@
+"""The command line: parsing and printing only. Importing it does not import torch."""
+
+import logging
+import signal
+import sys
+from importlib.metadata import version
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from clbench.cli import catalogue, run
+from clbench.errors import UsageError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command("list")(catalogue.list_registered)
+app.command()(catalogue.show)
+app.command()(catalogue.prepare)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"clbench {version('clbench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    show_version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Compare continual-learning methods on the same data, network and seeds."""
+
+
+class _ToStderr(logging.Handler):
+    """Looks the stream up for each message, since the live display swaps it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+def _interrupted(number: int, frame: FrameType | None) -> None:
+    raise SystemExit(128 + number)
+
+
+def main() -> None:
+    log = logging.getLogger("clbench")
+    log.handlers, log.propagate = [_ToStderr()], False
+    log.setLevel(logging.INFO)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupted)
+    try:
+        app(prog_name="clbench")
+    except (UsageError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,105 @@
+"""Turning a command's options into the list of its runs."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from clbench import machine
+from clbench.data.benchmark import Benchmark
+from clbench.errors import UsageError
+from clbench.options import RunOptions, cache_folder
+from clbench.plugins import source_hash
+from clbench.registry import Reference
+from clbench.setups import DATA, Setup, section, setups
+from clbench.spec import NUMERICS_VERSION, RunSpec
+from clbench.store import RunFolder
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run, and what another process needs to train it."""
+
+    spec: RunSpec
+    settings: dict[str, Any]
+    folder: RunFolder
+    method: Reference
+    dataset: Reference
+    cache: Path
+    device: str
+    threads: int | None
+    keep_model: bool
+
+
+def plan(options: RunOptions, *, prepare: bool = False) -> list[Job]:
+    """The runs, a seed at a time, so that an interrupted sweep still compares all its methods.
+
+    Bad options are refused before `prepare` downloads any data that is missing.
+    """
+    device, cache = machine.choose_device(options.device), cache_folder(options.data_dir)
+    benchmarks: dict[str, Benchmark[Any]] = {}
+    pairs = []
+    for setup in setups(options):
+        data = section(setup.values(), DATA)
+        key = json.dumps([setup.dataset.name, data])
+        if key not in benchmarks:
+            benchmarks[key] = setup.dataset.cls(setup.resolved[f"{DATA}."].options, cache)
+            _check_task_numbers(options, setup.dataset.name, benchmarks[key].task_count)
+        pairs.append((setup, key))
+
+    for benchmark in benchmarks.values():
+        if prepare and benchmark.fingerprint() is None:
+            benchmark.prepare()
+    fingerprints = {key: benchmark.fingerprint() for key, benchmark in benchmarks.items()}
+
+    jobs = {}
+    for setup, key in pairs:
+        unseeded = _spec(setup, options, device, benchmarks[key].task_count, fingerprints[key])
+        for seed in options.all_seeds:
+            spec = unseeded.model_copy(update={"seed": seed})
+            jobs[spec.identity] = Job(
+                spec=spec,
+                settings=setup.values(),
+                folder=RunFolder.of(options.out.absolute(), spec),
+                method=setup.method.reference,
+                dataset=setup.dataset.reference,
+                cache=cache,
+                device=device,
+                threads=options.threads,
+                keep_model=options.keep_model,
+            )
+    return sorted(jobs.values(), key=lambda job: job.spec.seed)
+
+
+def _check_task_numbers(options: RunOptions, dataset: str, count: int) -> None:
+    tasks = options.tasks or count
+    if tasks > count:
+        raise UsageError(f"--tasks {tasks} is too many: {dataset} has {count}.")
+    if options.chosen_task >= tasks:
+        raise UsageError(
+            f"--chosen-task {options.chosen_task} is past the end:"
+            f" these runs of {dataset} have tasks 0 to {tasks - 1}."
+        )
+
+
+def _spec(
+    setup: Setup, options: RunOptions, device: str, task_count: int, fingerprint: str | None
+) -> RunSpec:
+    method = setup.method.cls
+    return RunSpec(
+        method=setup.method.name,
+        dataset=setup.dataset.name,
+        protocol=options.protocol,
+        backbone=setup.backbone.name,
+        seed=0,
+        tasks=options.tasks or task_count,
+        chosen_task=options.chosen_task if method.traits.uses_chosen_task else None,
+        precision=options.precision,
+        device=device.partition(":")[0],
+        overrides=setup.values(exclude_defaults=True),
+        fingerprint=fingerprint,
+        method_version=method.version,
+        dataset_version=setup.dataset.cls.version,
+        numerics_version=NUMERICS_VERSION,
+        source_hash=source_hash(method, setup.dataset.cls, setup.backbone.cls),
+    )

@@ -1,0 +1,96 @@
+"""Showing a sweep's progress on standard error: live on a terminal, as plain lines elsewhere."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from clbench.planning import Job
+from clbench.spec import Event
+
+QUIET_SECONDS = 15  # between plain lines
+LONG_RUN_SECONDS = 20 * 60
+log = logging.getLogger("clbench")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
+
+
+@dataclass
+class _Active:
+    title: str
+    started: float = field(default_factory=time.monotonic)
+    task_seconds: list[float] = field(default_factory=list)
+    status: str = "starting"
+
+    def seconds_left(self, epoch: Event, tasks: int) -> float:
+        """Until a task has finished, this assumes that none stops early."""
+        a_task = fmean(self.task_seconds or [epoch["epochs"] * epoch["seconds"]])
+        in_this_task = max(a_task - epoch["epoch"] * epoch["seconds"], 0)
+        return float(in_this_task + (tasks - epoch["task"] - 1) * a_task)
+
+
+class Progress:
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self.total, self.ended = len(jobs), 0
+        self.active: dict[str, _Active] = {}
+        self.console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self.live = Live(console=self.console, transient=True, redirect_stdout=False)
+        self.last_line = time.monotonic()
+        self.warned = False
+
+    def __enter__(self) -> Self:
+        if self.console.is_terminal:
+            self.live.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.live.stop()
+
+    def __call__(self, job: Job, event: Event) -> None:
+        key, kind = job.spec.identity, event["kind"]
+        number = self.ended + len(self.active) + 1
+        run = self.active.setdefault(key, _Active(f"[{number}/{self.total}] {job.spec.label}"))
+        if kind == "epoch":
+            self._epoch(job, run, event)
+        elif kind == "task":
+            run.task_seconds.append(event["seconds"])
+        elif kind == "warning":
+            log.warning("%s", event["message"])
+        elif kind in ("finished", "failed"):
+            took = duration(time.monotonic() - run.started)
+            outcome = f"failed: {event['error']}" if kind == "failed" else f"done in {took}"
+            self._line(f"{run.title}: {outcome}")
+            self.ended += 1
+            del self.active[key]
+        self.live.update(Text("\n".join(f"{r.title}: {r.status}" for r in self.active.values())))
+
+    def _epoch(self, job: Job, run: _Active, event: Event) -> None:
+        left = run.seconds_left(event, job.spec.tasks)
+        run.status = (
+            f"task {event['task'] + 1}/{job.spec.tasks},"
+            f" {event['label']}{' ' * bool(event['label'])}epoch {event['epoch']}/{event['epochs']},"
+            f" validation {event['validation_accuracy']:.1f}%, {duration(left)} left"
+        )
+        if left > LONG_RUN_SECONDS and job.spec.device == "cpu" and not self.warned:
+            self.warned = True
+            fast = " --protocol fast trains 10 epochs a task." * (job.spec.protocol != "fast")
+            self._line(
+                f"On this CPU, {job.spec.label} takes about {duration(left)}, or less if it stops"
+                f" early. It is one of {self.total} runs.{fast}"
+            )
+        if not self.console.is_terminal and time.monotonic() - self.last_line > QUIET_SECONDS:
+            self._line(f"{run.title}: {run.status}")
+
+    def _line(self, text: str) -> None:
+        self.console.print(Text(text))
+        self.last_line = time.monotonic()

@@ -1,0 +1,163 @@
+"""Finding methods, datasets and backbones by name, in entry points and in users' files."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from clbench.api.backbone import Backbone
+from clbench.api.method import Method
+from clbench.data.benchmark import Benchmark
+from clbench.data.folder import image_folder
+from clbench.errors import UsageError, describe, unknown
+from clbench.plugins import import_file
+
+T = TypeVar("T")
+Reference = str | type  # a name, a path or, from Python, the class itself
+log = logging.getLogger("clbench")
+
+
+@dataclass(frozen=True)
+class Found(Generic[T]):
+    name: str
+    cls: type[T]
+    reference: Reference  # finds it again in another process, from any folder
+    origin: str
+
+
+def spelling(name: str) -> str:
+    """The same for `A-GEM` and `agem`."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+class Registry(Generic[T]):
+    def __init__(self, kind: str, base: type[T]) -> None:
+        self.kind, self.base = kind, base
+
+    @property
+    def points(self) -> list[EntryPoint]:
+        return _entry_points(f"clbench.{self.kind}s")
+
+    def named(self, name: str) -> list[EntryPoint]:
+        return [point for point in self.points if spelling(point.name) == spelling(name)]
+
+    def get(self, name: str) -> Found[T]:
+        points = self.named(name) or list(self._aliased(name))
+        if not points:
+            raise unknown(self.kind, name, (point.name for point in self.points))
+        if len(points) > 1:
+            raise clash(self.kind, points[0].name, *map(origin, points[:2]))
+        return self.load(points[0])
+
+    def all(self) -> Iterator[Found[T]]:
+        for point in self.points:
+            try:
+                yield self.get(point.name)
+            except UsageError as error:
+                log.warning("Skipped: %s", error)
+
+    def load(self, point: EntryPoint) -> Found[T]:
+        try:
+            cls = self.checked(point.load())
+        except Exception as error:
+            problem = f"the {self.kind} {point.name} from {origin(point)} is broken"
+            raise UsageError(f"{problem}: {describe(error)}") from error
+        return Found(point.name.lower(), cls, point.name, origin(point))
+
+    def checked(self, cls: object) -> type[T]:
+        if not (isinstance(cls, type) and issubclass(cls, self.base)):
+            raise UsageError(f"{cls!r} is not a subclass of {self.base.__name__}.")
+        return cls
+
+    def _aliased(self, name: str) -> Iterator[EntryPoint]:
+        for point in self.points:
+            with suppress(UsageError):
+                if spelling(name) in map(spelling, getattr(self.load(point).cls, "aliases", ())):
+                    yield point
+
+
+METHODS = Registry("method", Method)
+DATASETS = Registry("dataset", Benchmark)
+BACKBONES = Registry("backbone", Backbone)
+
+
+def method(reference: Reference | Path) -> Found[Method]:
+    if isinstance(reference, type):
+        found = Found(_snake(reference), METHODS.checked(reference), reference, repr(reference))
+    elif match := re.fullmatch(r"(.+\.py)(?::(\w+))?", str(reference), re.IGNORECASE):
+        found = _method_in_file(Path(match[1]).expanduser().resolve(), match[2])
+    else:
+        return METHODS.get(str(reference))
+    if found.name in ("all", "data", "backbone"):
+        raise UsageError(f"a method cannot be called {found.name!r}: the word has another use.")
+    for point in METHODS.named(found.name):
+        if METHODS.load(point).cls is not found.cls:
+            raise clash("method", found.name, origin(point), found.origin)
+    return found
+
+
+def dataset(reference: Reference | Path) -> Found[Benchmark]:
+    """A registered name wins over a folder of that name, which `./NAME` reaches."""
+    if isinstance(reference, type):
+        name = getattr(reference, "name", _snake(reference))
+        return Found(name, DATASETS.checked(reference), reference, repr(reference))
+    path = Path(reference).expanduser()
+    if isinstance(reference, str) and path.name == reference:
+        try:
+            return DATASETS.get(reference)
+        except UsageError:
+            if DATASETS.named(reference) or not path.is_dir():
+                raise
+    path = path.resolve()
+    return Found(path.name, image_folder(path), str(path), str(path))
+
+
+def backbone(name: str) -> Found[Backbone]:
+    family, _, variant = name.partition("/")
+    found = BACKBONES.get(family)
+    if found.cls.family != bool(variant):
+        raise UsageError(
+            f"write the backbone {name!r} as {found.name}{'/NAME' * found.cls.family}."
+        )
+    name = f"{found.name}/{variant.lower()}".rstrip("/")
+    return Found(name, found.cls, name, found.origin)
+
+
+def clash(kind: str, name: str, first: str, second: str) -> UsageError:
+    return UsageError(f"two {kind}s are called {name}: from {first} and from {second}. Rename one.")
+
+
+def origin(point: EntryPoint) -> str:
+    return point.dist.name if point.dist else point.module
+
+
+@cache
+def _entry_points(group: str) -> list[EntryPoint]:
+    return sorted(entry_points(group=group), key=lambda point: point.name)
+
+
+def _method_in_file(path: Path, wanted: str | None) -> Found[Method]:
+    module = import_file(path)
+    defined = {
+        cls.__name__: cls
+        for cls in vars(module).values()
+        if isinstance(cls, type) and issubclass(cls, Method) and cls.__module__ == module.__name__
+    }
+    if not defined:
+        raise UsageError(f"{path} defines no subclass of clbench.Method.")
+    if wanted is None and len(defined) > 1:
+        raise UsageError(f"{path} defines {', '.join(defined)}. Name one, as {path.name}:CLASS.")
+    if wanted is not None and wanted not in defined:
+        raise unknown(f"class in {path.name}", wanted, defined)
+    cls = defined[wanted or next(iter(defined))]
+    name = path.stem.lower() if len(defined) == 1 else _snake(cls)
+    return Found(name, cls, f"{path}:{cls.__name__}", str(path))
+
+
+def _snake(cls: type) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()

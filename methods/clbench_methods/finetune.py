@@ -1,0 +1,16 @@
+"""The lower reference: one network trained on each task in turn, with nothing against forgetting."""
+
+from clbench import Method, Task, Traits
+from clbench.kit import fit
+from clbench_methods.wsn import ADAM_RATES, SCHEDULE
+
+
+class Finetune(Method):
+    """Plain training on each task in turn, on WSN's schedule."""
+
+    presets = SCHEDULE
+    search_space = ADAM_RATES
+    traits = Traits(reference=True)
+
+    def learn(self, task: Task) -> None:
+        fit(self.network, task, self.options)

@@ -1,0 +1,163 @@
+"""LEAF: WSN that goes back to one chosen task when later tasks have taught it something new.
+
+Equation numbers are those of the paper.
+"""
+
+from copy import deepcopy
+from dataclasses import replace
+from statistics import fmean
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from clbench import Preset, Task, Traits, option
+from clbench.kit import evaluate, masked
+from clbench_methods.benchmarks import PUBLISHED
+from clbench_methods.wsn import CODE, Mask, Wsn
+
+PROBE_IMAGES = 64
+BASELINE_DISTANCES = 5  # μ is the mean of at most this many first distances
+
+
+class Leaf(Wsn):
+    """WSN that retrains a chosen task when a change detector finds new knowledge."""
+
+    class Options(Wsn.Options):
+        buffer_fraction: float = option(
+            1.0, "The fraction of the chosen task's training images that is kept.", gt=0, le=1
+        )
+        revisit_epochs: int = option(5, "The most epochs for one revisit.", ge=1)
+        keep_if_better: bool = option(False, "Undo a revisit unless validation accuracy rose.")
+        scale: Literal["relative", "raw"] = option(
+            "relative", "The detector's input: (W − μ) / μ, or W − μ as in the authors' code."
+        )
+        allowance: float = option(0.0, "k: the change that the detector ignores.", ge=0)
+        threshold: float = option(1.0, "h: the summed change that starts a revisit.", ge=0)
+
+    options: Options
+    presets = (*Wsn.presets, Preset(CODE, "paper", PUBLISHED, revisit_epochs=100))
+    traits = Traits(forget_free=True, uses_chosen_task=True)
+    citation = "Wong, Koh and Dobbie, Learning After Learning, ECAI 2024"
+
+    def setup(self) -> None:
+        super().setup()
+        self.state |= {"detector": new_detector(), "revisits": 0}
+
+    def learn(self, task: Task) -> None:
+        super().learn(task)
+        if task.index == self.chosen_task:
+            self.fill_buffer(task)
+        elif task.index > self.chosen_task and self.should_revisit():
+            self.revisit(task)
+
+    def notes(self) -> list[str]:
+        if self.state["detector"]["distances"] and not self.state["revisits"]:
+            return ["The detector never fired, so this is WSN."]
+        return []
+
+    def fill_buffer(self, task: Task) -> None:
+        chosen = []
+        for label in range(len(task.classes)):
+            members = (task.train.y == label).nonzero().flatten()
+            count = max(1, round(self.options.buffer_fraction * len(members)))
+            chosen.append(members[torch.randperm(len(members))[:count]])
+        train = task.train.subset(torch.cat(chosen).sort().values)
+        self.state["buffer"] = {
+            "classes": task.classes,
+            "train": {"x": train.x, "y": train.y},
+            "validation": {"x": task.validation.x, "y": task.validation.y},
+        }
+
+    def others(self) -> Mask:
+        """M′: every weight that a task other than the chosen one uses."""
+        return self.union(m for task, m in self.state["masks"].items() if task != self.chosen_task)
+
+    def should_revisit(self) -> bool:
+        own, others = self.state["masks"][self.chosen_task], self.others()
+        distance = wasserstein(self.gradient_under(own), self.gradient_under(others))
+        reading = detect(self.state["detector"], distance, self.options)
+        self.record("detect", distance=distance, threshold=self.options.threshold, **reading)
+        return bool(reading["fired"])
+
+    def gradient_under(self, mask: Mask) -> Tensor:
+        """Equation 10: g ⊙ mask over all trunk weights, on one fixed batch of the chosen task."""
+        weights, buffer = self.network.weights, self.state["buffer"]["train"]
+        x, y = buffer["x"][:PROBE_IMAGES], buffer["y"][:PROBE_IMAGES]
+        with self.network.probing():
+            loss = F.cross_entropy(self.network(x, self.chosen_task, masked(weights, mask)), y)
+        gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+        return torch.cat([gradient.flatten() for gradient in gradients])
+
+    def revisit(self, current: Task) -> None:
+        """Equation 9: train the chosen task again on the buffer, with M′ frozen."""
+        buffer = self.state["buffer"]
+        train = replace(current.train, **buffer["train"])
+        validation = replace(current.validation, **buffer["validation"])
+        chosen = Task(self.chosen_task, buffer["classes"], train, validation)
+        options = self.options.model_copy(update={"epochs": self.options.revisit_epochs})
+        undo = deepcopy((self.network.state_dict(), self.state)) if options.keep_if_better else None
+
+        before = evaluate(self.predict, validation, chosen.index).accuracy
+        head = [self.network.head(chosen.index)]
+        after = self.train_subnetwork(chosen, options, self.others(), head, "revisit").accuracy
+        if undo and after <= before:
+            self.network.load_state_dict(undo[0])
+            self.state = undo[1]
+        self.state["revisits"] += 1
+        self.record("revisit", before=before, after=after, kept=not undo or after > before)
+
+
+class LeafNoDetector(Leaf):
+    """LEAF with no change detector: it revisits after every later task."""
+
+    def should_revisit(self) -> bool:
+        return True
+
+
+class LeafNoUpdate(Leaf):
+    """LEAF with no update: it keeps the buffer and never revisits."""
+
+    def should_revisit(self) -> bool:
+        return False
+
+
+class LeafControl(LeafNoUpdate):
+    """LEAF's control: one revisit before anything new is learned, which only adds training."""
+
+    traits = Leaf.traits.model_copy(update={"reference": True})
+
+    def learn(self, task: Task) -> None:
+        if task.index == self.chosen_task + 1:
+            self.revisit(task)
+        super().learn(task)
+
+
+def wasserstein(first: Tensor, second: Tensor) -> float:
+    """Equation 11: the Wasserstein-1 distance between two sets of equally many numbers."""
+    return (ascending(first) - ascending(second)).abs().mean().item()
+
+
+def ascending(values: Tensor) -> Tensor:
+    # On a CPU numpy's vectorised sort is many times faster than PyTorch's.
+    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
+
+
+def new_detector() -> dict[str, Any]:
+    return {"distances": [], "upper": 0.0, "lower": 0.0}
+
+
+def detect(detector: dict[str, Any], distance: float, options: Leaf.Options) -> dict[str, Any]:
+    """Equation 12: feed one distance to a two-sided CUSUM, and return its reading."""
+    mean = fmean(detector["distances"][:BASELINE_DISTANCES] or [distance])
+    change = distance - mean
+    if options.scale == "relative":
+        change /= mean or distance or 1  # a rise from μ = 0 counts as a doubling
+    upper = max(0.0, detector["upper"] + change - options.allowance)
+    lower = max(0.0, detector["lower"] - change - options.allowance)
+    fired = max(upper, lower) > options.threshold
+    detector["distances"].append(distance)
+    detector["upper"], detector["lower"] = (0.0, 0.0) if fired else (upper, lower)
+    return {"upper": upper, "lower": lower, "fired": fired}

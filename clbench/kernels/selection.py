@@ -55,27 +55,43 @@ def _members(bits: Bits, chosen_bin: int, offsets: NDArray[np.int64]) -> NDArray
     return indices
 
 
+@njit(inline="always")
+def _kept(bits: Bits, i: int, threshold: int, last: int) -> bool:
+    return bool(np.int32(bits[i] & MAGNITUDE) >= np.int32(threshold + (np.int64(i) > last)))
+
+
 @njit("void(f4[::1], f4[::1], i4[::1], i4, i8)", parallel=True, cache=True)
-def keep(out: Floats, values: Floats, bits: Bits, threshold: int, last: int) -> None:
+def keep(out: Floats, weights: Floats, bits: Bits, threshold: int, last: int) -> None:
     for i in prange(len(out)):
-        value = values[i]
-        kept = np.int32(bits[i] & MAGNITUDE) >= np.int32(threshold + (i > last))
-        out[i] = value if kept else np.float32(0)
+        weight = weights[i]
+        out[i] = weight if _kept(bits, i, threshold, last) else np.float32(0)
+
+
+@njit(inline="always")
+def _sign(value: np.int32) -> np.float32:
+    return np.float32(np.int32(value > 0) - np.int32((value < 0) & (value & MAGNITUDE > 0)))
 
 
 @njit("void(f4[::1], f4[::1], f4[::1], i4[::1])", parallel=True, cache=True)
-def score_gradient(out: Floats, gradient: Floats, weights: Floats, bits: Bits) -> None:
-    for i in prange(len(out)):
-        product = gradient[i] * weights[i]
-        signed = -product if bits[i] < 0 else product
-        out[i] = signed if bits[i] & MAGNITUDE else np.float32(0)
+def score_gradient(for_scores: Floats, gradient: Floats, weights: Floats, bits: Bits) -> None:
+    for i in prange(len(bits)):
+        for_scores[i] = gradient[i] * weights[i] * _sign(bits[i])
 
 
-@njit("void(f4[::1], f4[::1], b1[::1], i4[::1], i4, i8)", parallel=True, cache=True)
-def weight_gradient(
-    out: Floats, gradient: Floats, frozen: NDArray[np.bool_], bits: Bits, threshold: int, last: int
+@njit(
+    "void(f4[::1], f4[::1], f4[::1], f4[::1], u1[::1], i4[::1], i4, i8)", parallel=True, cache=True
+)
+def both_gradients(
+    for_weights: Floats,
+    for_scores: Floats,
+    gradient: Floats,
+    weights: Floats,
+    frozen: NDArray[np.uint8],
+    bits: Bits,
+    threshold: int,
+    last: int,
 ) -> None:
-    for i in prange(len(out)):
-        value = gradient[i]
-        kept = np.int32(bits[i] & MAGNITUDE) >= np.int32(threshold + (i > last))
-        out[i] = value if kept & ~frozen[i] else np.float32(0)
+    for i in prange(len(bits)):
+        value, trains = gradient[i], _kept(bits, i, threshold, last) & (frozen[i] == 0)
+        for_scores[i] = value * weights[i] * _sign(bits[i])
+        for_weights[i] = value * np.float32(np.int32(trains))

@@ -19,6 +19,8 @@ def random_scores(weight: Tensor) -> Tensor:
 
 def top_k(scores: Tensor, k: int) -> Tensor:
     """True at the k largest |scores|. Ties go to the lower flat index."""
+    if _fused(scores):
+        return _keep(torch.ones_like(scores), _selection(scores, k)).bool()
     magnitudes = scores.detach().abs().flatten()
     threshold = magnitudes.topk(k, sorted=False).values.min()
     above, tied = magnitudes > threshold, magnitudes == threshold
@@ -31,8 +33,8 @@ def supermask(weight: Tensor, scores: Tensor, k: int, frozen: Tensor | None = No
     For the result's gradient g, the scores get g ⊙ θ ⊙ sign(s), also where m is 0. The weight
     gets g ⊙ m, and 0 where `frozen` is true.
     """
-    fused = kernels.suits(weight) and weight.dtype == torch.float32
-    masked: Tensor = (_FusedSupermask if fused else _Supermask).apply(weight, scores, k, frozen)
+    function = _FusedSupermask if _fused(weight) else _Supermask
+    masked: Tensor = function.apply(weight, scores, k, frozen)
     return masked
 
 
@@ -53,25 +55,37 @@ class _Supermask(torch.autograd.Function):
 class _FusedSupermask(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weight: Tensor, scores: Tensor, k: int, frozen: Tensor | None) -> Tensor:
-        kernel, bits = kernels.load("selection"), _flat(scores).view("int32")
-        ctx.selection = bits, *kernel.select(bits, k, torch.get_num_threads())
+        ctx.selection = _selection(scores, k)
         ctx.save_for_backward(weight, frozen)
-        masked = weight.new_empty(weight.shape)
-        kernel.keep(_flat(masked), _flat(weight), *ctx.selection)
-        return masked
+        return _keep(weight, ctx.selection)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        kernel, (weight, frozen), g = kernels.load("selection"), ctx.saved_tensors, _flat(gradient)
-        for_weight, for_scores = None, weight.new_empty(weight.shape)
-        kernel.score_gradient(_flat(for_scores), g, _flat(weight), ctx.selection[0])
-        if ctx.needs_input_grad[0]:
-            for_weight = weight.new_empty(weight.shape)
-            if frozen is None:
-                kernel.keep(_flat(for_weight), g, *ctx.selection)
-            else:
-                kernel.weight_gradient(_flat(for_weight), g, _flat(frozen), *ctx.selection)
+        weight, frozen = ctx.saved_tensors
+        kernel, for_scores = kernels.load("selection"), weight.new_empty(weight.shape)
+        if not ctx.needs_input_grad[0]:
+            kernel.score_gradient(*map(_flat, (for_scores, gradient, weight)), ctx.selection[0])
+            return None, for_scores, None, None
+        for_weight = weight.new_empty(weight.shape)
+        frozen = torch.zeros_like(weight, dtype=torch.bool) if frozen is None else frozen
+        arrays = map(_flat, (for_weight, for_scores, gradient, weight, frozen.view(torch.uint8)))
+        kernel.both_gradients(*arrays, *ctx.selection)
         return for_weight, for_scores, None, None
+
+
+def _fused(tensor: Tensor) -> bool:
+    return kernels.suits(tensor) and tensor.dtype == torch.float32
+
+
+def _selection(scores: Tensor, k: int) -> tuple[Any, int, int]:
+    bits = _flat(scores).view("int32")
+    return bits, *kernels.load("selection").select(bits, k, torch.get_num_threads())
+
+
+def _keep(values: Tensor, selection: tuple[Any, int, int]) -> Tensor:
+    kept = values.new_empty(values.shape)
+    kernels.load("selection").keep(_flat(kept), _flat(values), *selection)
+    return kept
 
 
 def _flat(tensor: Tensor) -> Any:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from clbench.errors import RunError as RunError
     from clbench.errors import UsageError as UsageError
     from clbench.model import load_model as load_model
+    from clbench.reporting import Report as Report
+    from clbench.reporting import report as report
     from clbench.scaffold import new_method as new_method
     from clbench.settings import Between as Between
     from clbench.settings import Preset as Preset
@@ -47,6 +49,8 @@ _HOMES = {
     "RunError": "errors",
     "UsageError": "errors",
     "load_model": "model",
+    "Report": "reporting",
+    "report": "reporting",
     "new_method": "scaffold",
     "Between": "settings",
     "Preset": "settings",

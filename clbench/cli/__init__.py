@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from clbench.cli import catalogue, run
+from clbench.cli import catalogue, report, run
 from clbench.errors import UsageError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(report.report)
 app.command("list")(catalogue.list_registered)
 app.command()(catalogue.show)
 app.command()(catalogue.prepare)

@@ -15,6 +15,8 @@ from clbench.spec import RunResult
 
 log = logging.getLogger("clbench")
 T = TypeVar("T")
+_NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_DIGITS = {word: str(number) for number, word in enumerate(_NUMBERS)}
 
 
 def report(
@@ -98,4 +100,6 @@ def _match(kind: str, name: str, known: Collection[str]) -> str:
 
 
 def _bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+    """The same for `A-GEM` and `agem`, and for `3-Set` and `three_sets`."""
+    words = re.findall(r"[^\W_]+", name.lower())
+    return "".join(_DIGITS.get(word, word) for word in words).removesuffix("s")

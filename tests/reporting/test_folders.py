@@ -23,7 +23,7 @@ def test_filters_take_names_as_the_papers_spell_them(tmp_path):
     found = report(tmp_path, methods="A-GEM", dataset="CIFAR100-SC")
     assert [(run.method, run.dataset) for run in found.results] == [("agem", "cifar100_sc")]
     assert list(found.leaderboard.fwt_mean) == [0], "a filter does not hide forward transfer"
-    found = report(tmp_path, methods=["agem"], dataset="Five-Datasets", baseline="WSN")
+    found = report(tmp_path, methods=["agem"], dataset="5-Dataset", baseline="WSN")
     assert set(found.leaderboard.method) == {"agem", "wsn"}
     assert set(found.leaderboard.dataset) == {"five_datasets"}
 
@@ -32,7 +32,7 @@ def test_filters_take_names_as_the_papers_spell_them(tmp_path):
     ("options", "message"),
     [
         ({"methods": "wsm"}, "Did you mean 'wsn'"),
-        ({"dataset": "digit"}, "Did you mean 'digits'"),
+        ({"dataset": "digts"}, "Did you mean 'digits'"),
         ({"baseline": "gpm"}, "unknown method 'gpm'"),
         ({"baseline": "all"}, "unknown method 'all'"),
         ({"chosen_task": 3}, "no task 3"),

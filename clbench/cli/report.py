@@ -1,0 +1,86 @@
+"""`clbench report`, and the output flags that `reproduce` shares."""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import clbench
+from clbench.cli.flags import with_flags
+from clbench.errors import UsageError
+from clbench.options import Folder, Lower
+from clbench.settings import Settings, option, validate
+
+log = logging.getLogger("clbench")
+_BY_SUFFIX = {".csv": "csv", ".md": "markdown", ".tex": "latex", ".html": "html", ".htm": "html"}
+
+
+class Output(Settings):
+    format: Annotated[
+        Literal["table", "csv", "runs-csv", "markdown", "latex", "html"] | None, Lower
+    ] = option(
+        None,
+        "table, csv, runs-csv, markdown, latex or html. Default: by --output's suffix, or table.",
+    )
+    output: Folder | None = option(None, "Write to this file, in place of standard output.")
+    metrics: str | None = option(None, "The columns, such as acc,bwt_tc,forgetting, or all.")
+    figures: Folder | None = option(None, "Also save each figure in this folder.")
+    figure_format: Annotated[Literal["pdf", "png", "svg"], Lower] = option(
+        "pdf", "pdf, png or svg."
+    )
+    no_figures: bool = option(False, "Leave the figures out of the HTML page.")
+
+
+def take_output(options: dict[str, Any]) -> Output:
+    """Remove the output flags from `options`, and refuse bad ones before any work is done."""
+    from clbench.reporting.measures import select
+
+    given = {key: options.pop(key) for key in Output.model_fields if key in options}
+    wanted = validate(Output, given, "clbench")
+    select(wanted.metrics or ())
+    if wanted.output and wanted.output.is_dir():
+        raise UsageError(f"--output takes a file, and {wanted.output} is a folder.")
+    return wanted
+
+
+def deliver(found: "clbench.Report", wanted: Output) -> None:
+    path = wanted.output
+    format = wanted.format or _BY_SUFFIX.get(path.suffix.lower() if path else "", "table")
+    text = found.render(format, metrics=wanted.metrics or (), figures=not wanted.no_figures)
+    if path is None:
+        print(text, end="")
+    else:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8", newline="")
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {error.strerror}.") from None
+        log.info("Wrote %s.", path)
+    if wanted.figures:
+        for figure in found.save_figures(wanted.figures, wanted.figure_format):
+            log.info("Wrote %s.", figure)
+
+
+@with_flags(Output)
+def report(
+    folders: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Output folders. Default: results.", metavar="[DIR]..."),
+    ] = None,
+    methods: Annotated[str, typer.Option(help="Keep these comma-separated methods.")] = "all",
+    dataset: Annotated[str, typer.Option(help="Keep these comma-separated datasets.")] = "all",
+    chosen_task: Annotated[
+        int, typer.Option(help="t_c, for the methods that do not depend on it.")
+    ] = 0,
+    baseline: Annotated[
+        str | None, typer.Option(help="Test each row's difference from this method or row.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Make tables, statistics and figures from stored runs."""
+    wanted = take_output(options)
+    found = clbench.report(
+        *folders or (), methods=methods, dataset=dataset, chosen_task=chosen_task, baseline=baseline
+    )
+    deliver(found, wanted)

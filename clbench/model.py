@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from clbench import checkpoint, machine, registry
 from clbench.api.method import Method
@@ -41,9 +42,12 @@ class Model:
             [len(plan.classes) for plan in plans],
             [plan.mean for plan in plans],
             [plan.std for plan in plans],
+            backbone=spec.backbone,
             per_task_norm=options.norm == "per_task",
             bf16=spec.precision == "bf16",
         )
+        has_norms = any(isinstance(layer, _BatchNorm) for layer in network.modules())
+        self._needs_a_batch = has_norms and options.norm == "batch"
         own = validate(method.Options, section(spec.overrides), spec.method)
         self.method = method(own, network.to(device), spec.chosen_task)
 
@@ -64,6 +68,11 @@ class Model:
             )
         if not 0 <= task_id < self._spec.tasks:
             raise UsageError(f"this model has learned tasks 0 to {self._spec.tasks - 1}.")
+        if len(x) == 1 and self._needs_a_batch:
+            raise UsageError(
+                "this model normalises with each batch's statistics, so give it a batch of mixed"
+                " classes. For single images, train with --set backbone.norm=per_task."
+            )
         return self.method.predict(x, task_id)
 
     def classify(self, images: Any, task_id: int) -> list[str]:
@@ -93,19 +102,22 @@ def restore(model: Model, saved: dict[str, Any]) -> None:
 
 
 def load_model(
-    path: str | Path, method: str | type[Method] | None = None, device: str = "cpu"
+    path: str | Path, method: str | Path | type[Method] | None = None, device: str = "cpu"
 ) -> Model:
     """Open what `--keep-model` kept, from the run's folder or the file itself.
 
     A method that is not installed must be named again, since a model file runs no code.
     """
-    file = RunFolder(Path(path)).model if Path(path).is_dir() else Path(path)
+    path = Path(path).expanduser()
+    file = RunFolder(path).model if path.is_dir() else path
     if not file.is_file():
         raise UsageError(f"there is no model at {file}. Train with --keep-model.")
     target = torch.device(machine.choose_device(device))
     saved = checkpoint.load(file, target)
     spec = RunSpec.model_validate(saved["spec"])
-    found = registry.method(method) if method else registry.METHODS.get(spec.method)
+    if not (method or registry.METHODS.named(spec.method)):
+        raise UsageError(f"{spec.method} is not installed. Give its file or class as `method`.")
+    found = registry.method(method or spec.method)
     with machine.reproducible(target):
         model = Model(
             found.cls, spec, saved["shape"], [TaskPlan(**p) for p in saved["plans"]], target

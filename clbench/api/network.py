@@ -12,6 +12,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from clbench.api.backbone import Trunk
 from clbench.errors import UsageError
 
+Layer = nn.Conv2d | nn.Linear
+
 
 class Network(nn.Module):
     """Maps raw images, on a scale of 0 to 255, to one task's logits.
@@ -30,12 +32,14 @@ class Network(nn.Module):
         means: Sequence[Sequence[float]],
         stds: Sequence[Sequence[float]],
         *,
+        backbone: str = "",
         per_task_norm: bool = False,
         bf16: bool = False,
     ) -> None:
         super().__init__()
         trunk, tasks = build(), len(class_counts)
         self.trunk, self.pretrained, self.shape = trunk.module, trunk.pretrained, shape
+        self.backbone = backbone  # its registered name
         self._build, self._size, self._bf16 = build, trunk.size, bf16
         self._fitting: frozenset[int] = frozenset()
         self._probing = False
@@ -47,7 +51,7 @@ class Network(nn.Module):
         self.layers = {
             f"{name}.weight".lstrip("."): layer
             for name, layer in modules.items()
-            if isinstance(layer, nn.Conv2d | nn.Linear)
+            if isinstance(layer, Layer)
         }
         self._norms = {name: norm for name, norm in modules.items() if isinstance(norm, _BatchNorm)}
         self.statistics = nn.Module()
@@ -88,7 +92,7 @@ class Network(nn.Module):
     def forward(
         self, x: Tensor, task_id: int, weights: Mapping[str, Tensor] | None = None
     ) -> Tensor:
-        """Logits over the task's classes. `weights` stand in for trunk parameters of those names."""
+        """The task's logits. `weights` stand in for the trunk's parameters of those names."""
         return F.linear(self.features(x, task_id, weights), self.head(task_id))
 
     def features(

@@ -20,7 +20,7 @@ class Mlp(Backbone):
 
 
 class AlexNet(Backbone):
-    """Three convolutions and two layers of 2,048, with batch norm and dropout (Serrà et al. 2018)."""
+    """Three convolutions and two layers of 2,048, with batch norm and dropout, as in HAT."""
 
     def build(self, shape: Shape) -> Trunk:
         layers: dict[str, nn.Module] = {}

@@ -1,4 +1,7 @@
-"""Batch norm, ReLU, dropout and 2×2 max-pooling in one pass. Arrays are (image, row, column, channel)."""
+"""Batch norm, ReLU, dropout and 2×2 max-pooling in one pass.
+
+Arrays are (image, row, column, channel).
+"""
 
 import numpy as np
 from numba import njit, prange

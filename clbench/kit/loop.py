@@ -32,6 +32,7 @@ def fit(
     forward: Forward | None = None,
     loss: Callable[[Batch], Tensor] | None = None,
     adjust: Callable[[], None] | None = None,
+    after_epoch: Callable[[], None] | None = None,
     label: str = "",
 ) -> Score:
     """Train on one task, or on several at once, and return the kept epoch's validation score.
@@ -40,6 +41,7 @@ def fit(
     forward: logits from `(x, task_id)`, for training and validation; by default the network.
     loss: the loss of a batch; by default the cross-entropy of `forward`.
     adjust: edits the gradients before each step.
+    after_epoch: runs between the epoch's last step and its validation.
     label: tells this call from others in the progress display and the stored curves.
     """
     tasks = [task] if isinstance(task, Task) else list(task)
@@ -67,6 +69,8 @@ def fit(
                 optimizer.step()
                 step_losses.append(value.detach())
         optimizer.zero_grad()
+        if after_epoch:
+            after_epoch()
 
         # The epoch's only reads from the device.
         losses.append(torch.stack(step_losses).mean().item())

@@ -1,4 +1,4 @@
-"""The lower reference: one network trained on each task in turn, with nothing against forgetting."""
+"""The lower reference: one network learns each task in turn, with nothing against forgetting."""
 
 from clbench import Method, Task, Traits
 from clbench.kit import fit

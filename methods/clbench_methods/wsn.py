@@ -1,4 +1,4 @@
-"""WSN: each task learns a subnetwork, which may reuse earlier tasks' weights but not change them."""
+"""WSN: each task learns a subnetwork, which may reuse earlier weights but not change them."""
 
 from collections.abc import Iterable
 from typing import ClassVar, Self

@@ -38,13 +38,21 @@ def warn_if_bf16_is_emulated() -> None:
         log.warning("This processor only emulates bf16, which is much slower than fp32.")
 
 
+def device_id(device: torch.device) -> str:
+    """The same in every process that computes on this device, whatever number it has there."""
+    if device.type == "cuda":
+        return f"gpu-{torch.cuda.get_device_properties(device).uuid}"
+    return f"cpu-{platform.node()}-{os.environ.get('SLURM_JOB_ID', '')}"  # a job has its own cores
+
+
 def hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     capabilities = torch.cpu.get_capabilities()
     processor = capabilities.get("cpu_name") or platform.machine()
     threads = torch.get_num_threads()
-    return f"{processor}, {torch.backends.cpu.get_cpu_capability()}, {threads} thread{'s' * (threads > 1)}"
+    vectors = torch.backends.cpu.get_cpu_capability()
+    return f"{processor}, {vectors}, {threads} thread{'s' * (threads > 1)}"
 
 
 def versions() -> dict[str, str]:

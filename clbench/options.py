@@ -10,7 +10,13 @@ from platformdirs import user_cache_path
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
 from clbench.errors import UsageError
+from clbench.files import require_format
 from clbench.settings import Assignment, Settings, option, validate
+
+CONFIG_FORMAT = 1
+FROM_FILE, FROM_FLAG = "config file", "--set"
+# A search must wait for its scores, and shows no test accuracy.
+NOT_FOR_TRIALS = {"dry_run": False, "detach": False, "keep_model": False, "tensorboard": False}
 
 
 def _listed(value: Any) -> Any:
@@ -49,6 +55,7 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 Names = Annotated[tuple[Any, ...], BeforeValidator(_names), Field(min_length=1)]
 Seeds = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**32)], ...], Field(min_length=1)]
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+Table = Annotated[dict[str, Any], BeforeValidator(_assigned)]
 Lower = BeforeValidator(_lower)
 
 
@@ -68,20 +75,33 @@ class RunOptions(Settings):
         "paper", "paper: the published schedules. fast: 10 epochs a task for every method."
     )
     backbone: str | None = option(None, "A built-in name or timm/NAME, for the benchmark's own.")
-    set: Annotated[dict[str, Any], BeforeValidator(_assigned)] = option(
+    set: Table = option(
         {}, "KEY=VALUE, repeatable: epochs=5, leaf.capacity=0.1, data.tasks=4, backbone.norm=batch."
     )
     config: Folder | None = option(None, "A TOML file with any of these options.")
     tasks: int | None = option(None, "Stop after the first K tasks.", ge=1)
     chosen_task: int = option(0, "The task t_c whose backward transfer counts, from 0.", ge=0)
     device: Annotated[str, Lower] = option(
-        "auto", "cpu, cuda or cuda:N. auto takes CUDA if present."
+        "auto", "cpu, cuda, or GPUs to share out, as cuda:0,cuda:1. auto takes CUDA if present."
     )
     precision: Annotated[Literal["fp32", "bf16"], Lower] = option("fp32", "fp32 or bf16.")
-    threads: int | None = option(None, "CPU threads for each run, in place of all cores.", ge=1)
+    threads: int | None = option(None, "CPU threads for each run, in place of its share.", ge=1)
     keep_model: bool = option(False, "Keep each final model, for clbench.load_model.")
     out: Folder = option("results", "The output folder.")
     data_dir: Folder | None = option(None, "The data cache, in place of CLBENCH_DATA_DIR.")
+    jobs: int | None = option(
+        None, "Runs at once, in place of one for each device or, on Slurm, all.", ge=1
+    )
+    launcher: Annotated[Literal["local", "slurm"], Lower] = option(
+        "local", "local: this machine. slurm: a job array."
+    )
+    slurm: Table = option(
+        {},
+        "Any sbatch option as KEY=VALUE, repeatable: partition=gpu, time=4:00:00, gpus=1, mem=16G,"
+        " account=lab.",
+    )
+    detach: bool = option(False, "Submit to Slurm and return without waiting.")
+    tensorboard: bool = option(False, "Log losses and accuracies for TensorBoard.")
     dry_run: bool = option(False, "List the runs without starting any.")
 
     _set_in_file: dict[str, Any] = PrivateAttr(default_factory=dict)
@@ -97,7 +117,9 @@ class RunOptions(Settings):
         kept = {key: value for key, value in stored.items() if key not in replaced}
         options = validate(cls, kept | given, "clbench")
         options._set_in_file = from_file.set
-        return options
+        if options.launcher != "slurm" and (given.get("slurm") or given.get("detach")):
+            raise UsageError("--slurm and --detach need --launcher slurm.")
+        return options.model_copy(update={"slurm": from_file.slurm | options.slurm})
 
     @property
     def all_seeds(self) -> list[int]:
@@ -108,12 +130,26 @@ class RunOptions(Settings):
         """Every `set` entry, weakest first: the file's before the rest, bare keys before dotted."""
         return [
             Assignment(key, layer[key], source)
-            for layer, source in ((self._set_in_file, FROM_FILE), (self.set, "--set"))
+            for layer, source in ((self._set_in_file, FROM_FILE), (self.set, FROM_FLAG))
             for key in sorted(layer, key=lambda key: "." in key)
         ]
 
 
-FROM_FILE = "config file"
+class TuneOptions(RunOptions):
+    seeds: int = option(1, "Score each trial on seeds 0 to N-1.", ge=1, le=100_000)
+    trials: int | None = option(
+        None, "Trials for each method, in place of 20 or the size of the grid.", ge=1, le=100_000
+    )
+    grid: Table = option(
+        {}, "KEY=A,B,C, repeatable: values to try, in place of a method's own search space."
+    )
+    output: Folder | None = option(None, "The file to write, in place of OUT/tuned-DATASET.toml.")
+
+    @property
+    def axes(self) -> list[Assignment]:
+        """Each `grid` entry with its list of values, bare keys before dotted."""
+        keys = sorted(self.grid, key=lambda key: "." in key)
+        return [Assignment(key, list(_listed(self.grid[key]) or ()), "--grid") for key in keys]
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -121,4 +157,5 @@ def _read_config(path: Path) -> dict[str, Any]:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read {path} as TOML in UTF-8: {error}.") from None
+    require_format(path, table.pop("format", CONFIG_FORMAT), CONFIG_FORMAT)
     return {key.lower().replace("-", "_"): value for key, value in table.items()}

@@ -1,14 +1,15 @@
 """Turning a command's options into the list of its runs."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from clbench import machine
 from clbench.data.benchmark import Benchmark
 from clbench.errors import UsageError
 from clbench.options import RunOptions, cache_folder
+from clbench.placement import place
 from clbench.plugins import source_hash
 from clbench.registry import Reference
 from clbench.setups import DATA, Setup, section, setups
@@ -29,17 +30,20 @@ class Job:
     device: str
     threads: int | None
     keep_model: bool
+    tensorboard: bool = False
 
 
-def plan(options: RunOptions, *, prepare: bool = False) -> list[Job]:
+def plan(options: RunOptions, *, prepare: bool = False, only: Sequence[Setup] = ()) -> list[Job]:
     """The runs, a seed at a time, so that an interrupted sweep still compares all its methods.
 
-    Bad options are refused before `prepare` downloads any data that is missing.
+    Bad options are refused before `prepare` downloads any data that is missing. `only` takes the
+    place of the setups that the options name.
     """
-    device, cache = machine.choose_device(options.device), cache_folder(options.data_dir)
+    (device, *_), threads = place(options)
+    cache = cache_folder(options.data_dir)
     benchmarks: dict[str, Benchmark[Any]] = {}
     pairs = []
-    for setup in setups(options):
+    for setup in only or setups(options):
         data = section(setup.values(), DATA)
         key = json.dumps([setup.dataset.name, data])
         if key not in benchmarks:
@@ -65,8 +69,9 @@ def plan(options: RunOptions, *, prepare: bool = False) -> list[Job]:
                 dataset=setup.dataset.reference,
                 cache=cache,
                 device=device,
-                threads=options.threads,
+                threads=threads,
                 keep_model=options.keep_model,
+                tensorboard=options.tensorboard,
             )
     return sorted(jobs.values(), key=lambda job: job.spec.seed)
 

@@ -13,6 +13,8 @@ from rich.text import Text
 
 from clbench.planning import Job
 from clbench.spec import Event
+from clbench.states import variants
+from clbench.watching import ENDINGS
 
 QUIET_SECONDS = 15  # between plain lines
 LONG_RUN_SECONDS = 20 * 60
@@ -21,14 +23,13 @@ log = logging.getLogger("clbench")
 
 def duration(seconds: float) -> str:
     if seconds < 90:
-        return f"{seconds:.0f} s"
+        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
     return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
 
 
 @dataclass
 class _Active:
     title: str
-    started: float = field(default_factory=time.monotonic)
     task_seconds: list[float] = field(default_factory=list)
     status: str = "starting"
 
@@ -38,10 +39,18 @@ class _Active:
         in_this_task = max(a_task - epoch["epoch"] * epoch["seconds"], 0)
         return float(in_this_task + (tasks - epoch["task"] - 1) * a_task)
 
+    def outcome(self, ending: Event) -> str:
+        if ending["kind"] == "failed":
+            return f"failed: {ending['error']}"
+        if ending["kind"] == "skipped":
+            return "done by another command"
+        return f"done in {duration(ending['seconds'])}"
+
 
 class Progress:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.total, self.ended = len(jobs), 0
+        self.variants = variants(job.spec for job in jobs)
         self.active: dict[str, _Active] = {}
         self.console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self.live = Live(console=self.console, transient=True, redirect_stdout=False)
@@ -58,35 +67,40 @@ class Progress:
 
     def __call__(self, job: Job, event: Event) -> None:
         key, kind = job.spec.identity, event["kind"]
-        number = self.ended + len(self.active) + 1
-        run = self.active.setdefault(key, _Active(f"[{number}/{self.total}] {job.spec.label}"))
-        if kind == "epoch":
+        if kind == "warning":
+            log.warning("%s", event["message"])
+            return
+        if key not in self.active:
+            number, variant = self.ended + len(self.active) + 1, self.variants[job.spec.group]
+            name = f"{job.spec.label} ({variant})" if variant else job.spec.label
+            self.active[key] = _Active(f"[{number}/{self.total}] {name}")
+        run = self.active[key]
+        if kind == "started" and event["task"]:
+            self._line(f"{run.title}: continues after task {event['task']}/{job.spec.tasks}")
+        elif kind == "epoch":
             self._epoch(job, run, event)
         elif kind == "task":
             run.task_seconds.append(event["seconds"])
-        elif kind == "warning":
-            log.warning("%s", event["message"])
-        elif kind in ("finished", "failed"):
-            took = duration(time.monotonic() - run.started)
-            outcome = f"failed: {event['error']}" if kind == "failed" else f"done in {took}"
-            self._line(f"{run.title}: {outcome}")
+        elif kind in ENDINGS:
+            self._line(f"{run.title}: {run.outcome(event)}")
             self.ended += 1
             del self.active[key]
         self.live.update(Text("\n".join(f"{r.title}: {r.status}" for r in self.active.values())))
 
     def _epoch(self, job: Job, run: _Active, event: Event) -> None:
         left = run.seconds_left(event, job.spec.tasks)
+        epoch = f"{event['label']} epoch {event['epoch']}/{event['epochs']}".lstrip()
         run.status = (
-            f"task {event['task'] + 1}/{job.spec.tasks},"
-            f" {event['label']}{' ' * bool(event['label'])}epoch {event['epoch']}/{event['epochs']},"
+            f"task {event['task'] + 1}/{job.spec.tasks}, {epoch},"
             f" validation {event['validation_accuracy']:.1f}%, {duration(left)} left"
         )
         if left > LONG_RUN_SECONDS and job.spec.device == "cpu" and not self.warned:
             self.warned = True
             fast = " --protocol fast trains 10 epochs a task." * (job.spec.protocol != "fast")
+            others = f" It is one of {self.total} runs." * (self.total > 1)
             self._line(
                 f"On this CPU, {job.spec.label} takes about {duration(left)}, or less if it stops"
-                f" early. It is one of {self.total} runs.{fast}"
+                f" early.{others}{fast}"
             )
         if not self.console.is_terminal and time.monotonic() - self.last_line > QUIET_SECONDS:
             self._line(f"{run.title}: {run.status}")

@@ -12,6 +12,7 @@ import torch._dynamo  # the first optimiser would import it, on the clock
 
 from clbench import checkpoint, machine, registry
 from clbench.api.task import Split, Task
+from clbench.claims import DeviceLog
 from clbench.data.benchmark import Images
 from clbench.errors import DamagedFile, RunError, describe
 from clbench.files import set_aside
@@ -22,18 +23,29 @@ from clbench.planning import Job
 from clbench.plugins import source_hash
 from clbench.settings import validate
 from clbench.setups import DATA, section
-from clbench.spec import Curve, Event, History, RunResult, TaskCost
+from clbench.spec import Curve, Event, History, RunResult, RunSpec, TaskCost
 
 Listener = Callable[[Event], None]
 
 
 def train(job: Job, listen: Listener, *, own_process: bool = False) -> RunResult:
     """Train what is missing of a run, and store its result."""
-    with machine.reproducible(torch.device(job.device), job.threads):
-        run = Run(job, listen, own_process)
+    device = torch.device(job.device)
+    device_log = DeviceLog(job.folder.out, machine.device_id(device))
+
+    def relay(event: Event) -> None:
+        device_log.sign()
+        listen(event)
+
+    with machine.reproducible(device, job.threads):
+        run = Run(job, relay, own_process)
         run.resume()
+        listen({"kind": "started", "task": run.learned})
         while not run.finished:
+            device_log.sign()
             run.advance()
+            device_log.sign()
+            run.history.shared_device |= device_log.shared
             checkpoint.save(job.folder.checkpoint, run.snapshot())
             listen(run.progress())
         if job.keep_model:
@@ -78,14 +90,14 @@ class Run:
             return
         try:
             saved = checkpoint.load(path, self.device)
+            if (owner := RunSpec.model_validate(saved["spec"])).identity != self.spec.identity:
+                raise DamagedFile(f"{path} belongs to another run: {owner.label}.")
         except DamagedFile as damage:
             set_aside(path, damage)
             return
         restore(self.model, saved)
-        hardware, self.history = (
-            self.history.hardware,
-            History.model_validate_json(saved["history"]),
-        )
+        hardware = self.history.hardware
+        self.history = History.model_validate_json(saved["history"])
         if hardware not in self.history.hardware.split(" and "):
             self.history.hardware += f" and {hardware}"
         for index in range(self.learned):

@@ -1,7 +1,7 @@
 """One method on one benchmark and backbone, with every option resolved."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -35,6 +35,15 @@ class Setup:
             ).items()
         }
 
+    def changed(self, values: Mapping[str, Any]) -> "Setup":
+        """The same, with other values for some of the method's options."""
+        own = self.resolved[""]
+        kept = [Assignment(key, value, own.sources[key]) for key, value in own.options]
+        kept = [assignment for assignment in kept if assignment.source != "default"]
+        new = [Assignment(key, value, "tuning") for key, value in values.items()]
+        resolved = resolve(type(own.options), [*kept, *new], self.method.name)
+        return replace(self, resolved=self.resolved | {"": resolved})
+
 
 def section(values: dict[str, Any], owner: str = "") -> dict[str, Any]:
     """From values keyed as `Setup.values` keys them, those of one owner; by default the method."""
@@ -47,9 +56,7 @@ def setups(options: RunOptions) -> list[Setup]:
     methods = _distinct("method", _methods(options.methods))
     datasets = _distinct("dataset", map(registry.dataset, options.dataset))
     backbones = [registry.backbone(options.backbone or d.cls.backbone) for d in datasets]
-    schemas: dict[str, list[type[Settings]]] = {
-        "": [method.cls.Options for method in methods],
-        **{spelling(method.name): [method.cls.Options] for method in methods},
+    schemas = _method_schemas(methods) | {
         DATA: [dataset.cls.Options for dataset in datasets],
         BACKBONE: [backbone.cls.Options for backbone in backbones],
     }
@@ -72,6 +79,26 @@ def setups(options: RunOptions) -> list[Setup]:
         for method in methods
         for own in variants(method, dataset.name, "", spelling(method.name))
     ]
+
+
+def axes_by_method(
+    axes: Iterable[Assignment], methods: Sequence[Found[Method]]
+) -> dict[str, dict[str, list[Any]]]:
+    """The lists of values that reach each method, addressed as in `--set`."""
+    given = list(_addressed(axes, _method_schemas(methods)))
+    return {
+        method.name: {
+            axis.key: [each.value for each in _alternatives(axis)]
+            for owner, axis in given
+            if owner in ("", spelling(method.name)) and axis.key in method.cls.Options.model_fields
+        }
+        for method in methods
+    }
+
+
+def _method_schemas(methods: Sequence[Found[Method]]) -> dict[str, list[type[Settings]]]:
+    own = {spelling(method.name): [method.cls.Options] for method in methods}
+    return {"": [method.cls.Options for method in methods], **own}
 
 
 def _methods(references: Iterable[Any]) -> Iterator[Found[Method]]:

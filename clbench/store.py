@@ -11,6 +11,15 @@ from clbench.errors import DamagedFile
 from clbench.files import require_format, safe_name, write_text
 from clbench.spec import RESULT_FORMAT, Record, RunResult, RunSpec
 
+TRIALS = "tuning"  # an output folder within the output folder, which no leaderboard reads
+
+
+class Ticket(Record):
+    """A place in a Slurm job array. It is known before the job has an id."""
+
+    array: str  # the job name, which is unique
+    index: int
+
 
 class Unfinished(Record):
     """`unfinished.json`: a run that was asked for and has no result yet."""
@@ -18,6 +27,8 @@ class Unfinished(Record):
     format: int = RESULT_FORMAT
     spec: RunSpec
     error: str | None = None  # why its last attempt failed
+    command: str | None = None  # the local command that last took it on
+    ticket: Ticket | None = None  # its last Slurm job
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,10 @@ class RunFolder:
         return cls(
             out / "runs" / safe_name(spec.dataset) / spec.protocol / group / f"seed{spec.seed}"
         )
+
+    @property
+    def out(self) -> Path:
+        return self.path.parents[4]
 
     @property
     def result(self) -> Path:
@@ -51,8 +66,31 @@ class RunFolder:
     def error_log(self) -> Path:
         return self.path / "error.log"
 
-    def mark_unfinished(self, spec: RunSpec, error: str | None = None) -> None:
-        write_text(self.unfinished, Unfinished(spec=spec, error=error).model_dump_json(indent=1))
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    def slurm_log(self, ticket: Ticket) -> Path:
+        return self.out / "slurm" / ticket.array / f"{ticket.index}.log"
+
+    def mark(self, spec: RunSpec) -> Unfinished:
+        """What is known of the run's last attempt. A damaged mark holds no work to save."""
+        try:
+            return read_unfinished(self.unfinished)
+        except (FileNotFoundError, DamagedFile):
+            return Unfinished(spec=spec)
+
+    def mark_unfinished(self, spec: RunSpec, error: str | None = None, **changes: object) -> None:
+        mark = self.mark(spec).model_copy(update={"spec": spec, "error": error, **changes})
+        write_text(self.unfinished, mark.model_dump_json(indent=1))
+
+    def result_of(self, spec: RunSpec) -> RunResult | None:
+        """Raises DamagedFile if what is there is not the result of `spec`."""
+        if not self.result.exists():
+            return None
+        if (found := read_result(self.result)).identity != spec.identity:
+            raise DamagedFile(f"{self.result} belongs to another run: {found.label}.")
+        return found
 
     def finish(self, result: RunResult) -> None:
         fields = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in _ordered(result))
@@ -61,11 +99,12 @@ class RunFolder:
 
     def tidy(self) -> None:
         """Drop what only an unfinished run needs."""
+        # The mark goes last, so that it shows when a kill cut this short.
         for path in (
-            self.checkpoint,
-            self.unfinished,
-            self.error_log,
             *self.path.glob(".*.partial"),
+            self.checkpoint,
+            self.error_log,
+            self.unfinished,
         ):
             path.unlink(missing_ok=True)
 

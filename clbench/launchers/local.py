@@ -1,4 +1,4 @@
-"""Runs on this machine, each in a process of its own, whose peak RAM is then the run's."""
+"""Runs on this machine: in the caller's process, or each in its own, several at once."""
 
 import logging
 import multiprocessing
@@ -6,75 +6,140 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
-from clbench import machine
-from clbench.launchers.worker import attempt, fail
+from clbench.launchers.worker import BUSY, Observer, attempt, attempt_alone, fail, is_done
 from clbench.planning import Job
 from clbench.spec import Event
+from clbench.watching import ENDINGS
 
-Observer = Callable[[Job, Event], None]
+START_METHOD = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
+log = logging.getLogger("clbench")
+
+
+class _Queue:
+    """A run that another command is training goes to the back, and is then waited for."""
+
+    def __init__(self, jobs: Sequence[Job], observe: Observer) -> None:
+        self.turns = deque((job, False) for job in jobs)
+        self.observe = observe
+
+    def take(self) -> tuple[Job, bool]:
+        job, waits = self.turns.popleft()
+        if waits and not is_done(job):
+            log.info("Waiting for %s, which another command is training.", job.spec.label)
+        return job, waits
+
+    def end(self, job: Job, ending: Event) -> None:
+        if ending["kind"] == BUSY:
+            self.turns.append((job, True))
+        else:
+            self.observe(job, ending)
 
 
 def in_this_process(jobs: Sequence[Job], observe: Observer) -> None:
-    for job in jobs:
-        attempt(job, partial(observe, job), own_process=False)
+    queue = _Queue(jobs, observe)
+    while queue.turns:
+        job, waits = queue.take()
+        queue.end(job, attempt(job, partial(observe, job), wait=waits, own_process=False))
 
 
-def in_own_processes(jobs: Sequence[Job], observe: Observer) -> None:
-    context = _context()
-    for job in jobs:
-        events, sender = context.Pipe(duplex=False)
-        process = context.Process(target=_work, args=(job, sender))
-        process.start()
-        sender.close()
-        try:
-            kind = None
-            with suppress(EOFError):
-                while True:
-                    event = events.recv()
-                    kind = event["kind"]
-                    observe(job, event)
-            process.join()
-        finally:
-            process.kill()
-        if kind not in ("finished", "failed"):
-            error = f"its process ended with status {process.exitcode}. Was memory short?"
-            fail(job, error, partial(observe, job))
+@dataclass
+class _Worker:
+    job: Job
+    process: BaseProcess
+    ending: Event | None = None
+
+    def finish(self) -> Event:
+        self.process.join()
+        if self.ending:
+            return self.ending
+        if is_done(self.job):  # killed after its last write
+            return {"kind": "skipped"}
+        code = self.process.exitcode or 0
+        if code < 0:
+            return fail(self.job, f"its process was killed by signal {-code}. Was memory short?")
+        return fail(self.job, f"its process ended early, with status {code}.")
+
+
+def in_own_processes(jobs: Sequence[Job], observe: Observer, slots: Sequence[str]) -> None:
+    """Keep a process busy for each of `slots`, which name their devices."""
+    queue, free = _Queue(jobs, observe), deque(slots)
+    workers: dict[Any, _Worker] = {}  # by the pipe that brings their events
+    try:
+        while queue.turns or workers:
+            while queue.turns and free:
+                job, waits = queue.take()
+                job = replace(job, device=free.popleft())
+                context = _context()
+                events, sender = context.Pipe(duplex=False)
+                process = context.Process(target=_work, args=(job, waits, sender))
+                with sender:
+                    process.start()
+                workers[events] = _Worker(job, process)
+            for events in wait(list(workers)):
+                worker = workers[events]
+                if (event := _receive(events)) is None:
+                    queue.end(worker.job, worker.finish())
+                    free.append(workers.pop(events).job.device)
+                elif event["kind"] in (*ENDINGS, BUSY):
+                    worker.ending = event
+                else:
+                    observe(worker.job, event)
+    finally:
+        for worker in workers.values():
+            worker.process.kill()
+        for worker in workers.values():
+            worker.process.join()
+
+
+def _receive(events: Any) -> Event | None:
+    try:
+        event: Event = events.recv()
+    except (EOFError, OSError):  # the second, if its process was killed within a message
+        events.close()
+        return None
+    return event
 
 
 def _context() -> Any:
     """A fork server imports torch once, so that a new process costs milliseconds."""
-    if "forkserver" not in multiprocessing.get_all_start_methods():
-        return multiprocessing.get_context("spawn")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
+    context = multiprocessing.get_context(START_METHOD)
+    if sys.platform != "win32" and START_METHOD == "forkserver":
+        from multiprocessing import forkserver, resource_tracker
+
+        context.set_forkserver_preload([__name__])
+        resource_tracker.ensure_running()  # which would unblock the signal below
+        # The server inherits the mask, so a Ctrl-C during its imports prints no traceback.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            forkserver.ensure_running()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return context
 
 
-def _work(job: Job, events: Connection) -> None:
+def _work(job: Job, waits: bool, events: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    sys.stdout = sys.stderr  # standard output is for tables
-    logging.getLogger("clbench").handlers = [_Forward(events)]
-    machine.dedicate_process()
-    attempt(job, events.send, own_process=True)
+    os.dup2(2, 1)  # standard output is for tables
+
+    def send(event: Event) -> None:
+        try:
+            events.send(event)
+        except BrokenPipeError:  # the parent died, which is no failure of the run
+            os._exit(1)
+
+    attempt_alone(job, send, wait=waits)
 
 
 def _die_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
-
-
-class _Forward(logging.Handler):
-    def __init__(self, events: Connection) -> None:
-        super().__init__()
-        self.events = events
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.events.send({"kind": "warning", "message": record.getMessage()})

@@ -1,51 +1,88 @@
 """One attempt at a run, by whichever process holds its claim."""
 
+import logging
 import traceback
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 
-from filelock import FileLock
+from filelock import Timeout
 
-from clbench import runner
+from clbench import machine, runner
+from clbench.claims import claim
 from clbench.errors import DamagedFile, describe
 from clbench.files import set_aside, write_text
 from clbench.planning import Job
 from clbench.runner import Listener
-from clbench.store import read_result
+from clbench.spec import Event, RunResult
+from clbench.watching import tensorboard_log
+
+Observer = Callable[[Job, Event], None]
+BUSY = "busy"  # in place of an ending: another process holds the claim
 
 
-def claim(job: Job) -> FileLock:
-    """The operating system frees this lock when its holder dies."""
-    out = job.folder.path.parents[4]
-    (out / ".locks").mkdir(parents=True, exist_ok=True)
-    return FileLock(out / ".locks" / job.spec.identity)
+def finished_result(job: Job, *, repair: bool = False) -> RunResult | None:
+    """None while there is work to do. `repair`, which needs the claim, sets damage aside."""
+    try:
+        result = job.folder.result_of(job.spec)
+    except DamagedFile as damage:
+        if repair:
+            set_aside(job.folder.result, damage)
+        return None
+    return result if job.folder.model.exists() or not job.keep_model else None
 
 
 def is_done(job: Job) -> bool:
-    if not job.folder.result.exists():
-        return False
-    try:
-        read_result(job.folder.result)
-    except DamagedFile as damage:
-        set_aside(job.folder.result, damage)
-        return False
-    return job.folder.model.exists() or not job.keep_model
+    return finished_result(job) is not None
 
 
-def attempt(job: Job, listen: Listener, *, own_process: bool) -> None:
-    """Train the run unless it is done. A failure is stored and reported, never raised."""
-    try:
-        with claim(job):
-            if not is_done(job):
-                listen({"kind": "started"})
-                runner.train(job, listen, own_process=own_process)
-    except Exception as error:
-        fail(job, describe(error), listen, traceback.format_exc())
-    else:
-        listen({"kind": "finished"})
+def attempt(job: Job, listen: Listener, *, wait: bool, own_process: bool) -> Event:
+    """Train the run unless it is done, and return its ending. A failure is stored, not raised."""
+    with ExitStack() as stack:
+        try:
+            lock = claim(job.folder.out, job.spec.identity)
+            try:
+                stack.enter_context(lock.acquire(blocking=wait))
+            except Timeout:
+                return {"kind": BUSY}
+            if finished_result(job, repair=True):
+                return {"kind": "skipped"}
+            return {"kind": "finished", "seconds": _train(job, listen, own_process)}
+        except Exception as error:
+            return fail(job, describe(error), traceback.format_exc())
 
 
-def fail(job: Job, error: str, listen: Listener, details: str = "") -> None:
+def attempt_alone(job: Job, listen: Listener, *, wait: bool) -> None:
+    """The whole life of a process that exists for one run."""
+    log = logging.getLogger("clbench")
+    log.handlers, log.propagate = [_Forward(listen)], False
+    machine.dedicate_process()
+    listen(attempt(job, listen, wait=wait, own_process=True))
+
+
+def fail(job: Job, error: str, details: str = "") -> Event:
     with suppress(OSError):  # the failure may be that the disk is full
         job.folder.mark_unfinished(job.spec, error)
         write_text(job.folder.error_log, details or error)
-    listen({"kind": "failed", "error": error})
+    return {"kind": "failed", "error": error}
+
+
+def _train(job: Job, listen: Listener, own_process: bool) -> float:
+    with ExitStack() as stack:
+        listeners = [listen]
+        if job.tensorboard:
+            listeners.append(stack.enter_context(tensorboard_log(job.folder.tensorboard)))
+
+        def relay(event: Event) -> None:
+            for listener in listeners:
+                listener(event)
+
+        return runner.train(job, relay, own_process=own_process).train_seconds
+
+
+class _Forward(logging.Handler):
+    def __init__(self, listen: Listener) -> None:
+        super().__init__()
+        self.listen = listen
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.listen({"kind": "warning", "message": record.getMessage()})

@@ -1,0 +1,58 @@
+"""Asking Slurm about the jobs that we submitted. It needs no accounting database."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from clbench.errors import UsageError
+from clbench.store import Ticket
+
+_ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
+_ENDED |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
+
+
+class SlurmError(UsageError):
+    """A Slurm command failed."""
+
+
+class SlurmJob(NamedTuple):
+    id: str
+    state: str
+    reason: str
+
+    @property
+    def alive(self) -> bool:
+        return self.state not in _ENDED
+
+
+def is_installed() -> bool:
+    return all(map(shutil.which, ("sbatch", "squeue", "scontrol", "srun")))
+
+
+def look_up(tickets: Iterable[Ticket | None]) -> dict[Ticket, SlurmJob]:
+    """The jobs that Slurm still knows. It forgets one some minutes after its end."""
+    arrays = sorted({ticket.array for ticket in tickets if ticket})
+    if not arrays or not is_installed():
+        return {}
+    flags = "--all", "--array", "--noheader", "--states=all", "--format=%j|%K|%i|%T|%r"
+    lines = ask("squeue", *flags, f"--name={','.join(arrays)}").splitlines()
+    return {
+        Ticket(array=array, index=int(index) if index.isdecimal() else 0): SlurmJob(*job)
+        for array, index, *job in (line.split("|", 4) for line in lines)
+    }
+
+
+def ask(*command: str) -> str:
+    # A user's own SQUEUE_PARTITION and the like would hide jobs.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
+    answer = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if answer.returncode:
+        raise SlurmError(f"{command[0]} failed: {answer.stderr.strip()}")
+    return answer.stdout
+
+
+def lost(job: SlurmJob | None) -> str:
+    """The error of a run whose job ended without storing one."""
+    return f"its Slurm job ended{f' as {job.state}' if job else ''} with no result."

@@ -97,7 +97,9 @@ def stored(model: Model) -> dict[str, Any]:
 
 def restore(model: Model, saved: dict[str, Any]) -> None:
     network = model.method.network
-    network.load_state_dict(network.state_dict() | saved["network"])
+    tensors = network.state_dict()
+    tensors.update(saved["network"])  # `|` would drop the layer versions that batch norm reads
+    network.load_state_dict(tensors)
     model.method.state = saved["state"]
 
 

@@ -30,6 +30,9 @@ def describe(error: BaseException) -> str:
     """A short account of any error, with the line of the user's own code that led to it."""
     if isinstance(error, UsageError | RunError):
         return str(error)
+    if isinstance(error, SyntaxError) and error.text:
+        place = f"{error.filename}, line {error.lineno}: {error.text.strip()}"
+        return f"{type(error).__name__}: {error.msg}\n  {place}"
     summary = f"{type(error).__name__}: {error}"
     libraries = [Path(__file__).parent, *map(sysconfig.get_path, ("stdlib", "purelib", "scripts"))]
     for frame in reversed(traceback.extract_tb(error.__traceback__)):

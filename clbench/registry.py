@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -14,8 +14,10 @@ from clbench.api.backbone import Backbone
 from clbench.api.method import Method
 from clbench.data.benchmark import Benchmark
 from clbench.data.folder import image_folder
-from clbench.errors import UsageError, describe, unknown
-from clbench.plugins import import_file
+from clbench.errors import UsageError, unknown
+from clbench.plugins import blaming, import_file
+from clbench.settings import Preset, Settings
+from clbench.spec import Traits
 
 T = TypeVar("T")
 Reference = str | type  # a name, a path or, from Python, the class itself
@@ -33,6 +35,22 @@ class Found(Generic[T]):
 def spelling(name: str) -> str:
     """The same for `A-GEM` and `agem`."""
     return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _holds(kind: type) -> Callable[[object], bool]:
+    return lambda value: isinstance(value, tuple | list) and all(isinstance(v, kind) for v in value)
+
+
+_DECLARATIONS: dict[str, tuple[Callable[[object], bool], str]] = {
+    "Options": (
+        lambda value: isinstance(value, type) and issubclass(value, Settings),
+        "a subclass of clbench.Settings or clbench.Training",
+    ),
+    "presets": (_holds(Preset), "a tuple of clbench.Preset, with a comma after a lone one"),
+    "aliases": (_holds(str), "a tuple of names, with a comma after a lone one"),
+    "traits": (lambda value: isinstance(value, Traits), "a clbench.Traits"),
+    "version": (lambda value: isinstance(value, int), "a whole number"),
+}
 
 
 class Registry(Generic[T]):
@@ -62,16 +80,16 @@ class Registry(Generic[T]):
                 log.warning("Skipped: %s", error)
 
     def load(self, point: EntryPoint) -> Found[T]:
-        try:
+        with blaming(f"the {self.kind} {point.name} from {origin(point)} is broken"):
             cls = self.checked(point.load())
-        except Exception as error:
-            problem = f"the {self.kind} {point.name} from {origin(point)} is broken"
-            raise UsageError(f"{problem}: {describe(error)}") from error
         return Found(point.name.lower(), cls, point.name, origin(point))
 
     def checked(self, cls: object) -> type[T]:
         if not (isinstance(cls, type) and issubclass(cls, self.base)):
             raise UsageError(f"{cls!r} is not a subclass of {self.base.__name__}.")
+        for name, (is_right, form) in _DECLARATIONS.items():
+            if hasattr(self.base, name) and not is_right(getattr(cls, name)):
+                raise UsageError(f"{cls.__name__}.{name} must be {form}.")
         return cls
 
     def _aliased(self, name: str) -> Iterator[EntryPoint]:
@@ -91,14 +109,21 @@ def method(reference: Reference | Path) -> Found[Method]:
         found = Found(_snake(reference), METHODS.checked(reference), reference, repr(reference))
     elif match := re.fullmatch(r"(.+\.py)(?::(\w+))?", str(reference), re.IGNORECASE):
         found = _method_in_file(Path(match[1]).expanduser().resolve(), match[2])
+    elif Path(f"{reference}.py").is_file() and not METHODS.named(str(reference)):
+        raise UsageError(f"unknown method {str(reference)!r}. Did you mean {reference}.py?")
     else:
         return METHODS.get(str(reference))
-    if found.name in ("all", "data", "backbone"):
-        raise UsageError(f"a method cannot be called {found.name!r}: the word has another use.")
-    for point in METHODS.named(found.name):
-        if METHODS.load(point).cls is not found.cls:
-            raise clash("method", found.name, origin(point), found.origin)
+    require_free_name(found.name, found.origin, found.cls)
     return found
+
+
+def require_free_name(name: str, source: str, cls: type | None = None) -> None:
+    """Refuse a name that `--set` or `--methods` would read as another's."""
+    if spelling(name) in ("all", "data", "backbone"):
+        raise UsageError(f"a method cannot be called {name!r}: the word has another use.")
+    for point in METHODS.named(name):
+        if cls is None or METHODS.load(point).cls is not cls:
+            raise clash("method", name, origin(point), source)
 
 
 def dataset(reference: Reference | Path) -> Found[Benchmark]:
@@ -154,7 +179,7 @@ def _method_in_file(path: Path, wanted: str | None) -> Found[Method]:
         raise UsageError(f"{path} defines {', '.join(defined)}. Name one, as {path.name}:CLASS.")
     if wanted is not None and wanted not in defined:
         raise unknown(f"class in {path.name}", wanted, defined)
-    cls = defined[wanted or next(iter(defined))]
+    cls = METHODS.checked(defined[wanted or next(iter(defined))])
     name = path.stem.lower() if len(defined) == 1 else _snake(cls)
     return Found(name, cls, f"{path}:{cls.__name__}", str(path))
 

@@ -1,7 +1,13 @@
+import logging
 import os
+import signal
+import sys
+from typing import NamedTuple
 
 import pytest
 import torch
+
+from clbench.cli import main
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,6 +20,34 @@ def _own_data_folder(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs the command line in this process and in an empty folder. A traceback fails the test."""
+    log = logging.getLogger("clbench")
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(log, name, getattr(log, name))
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["clbench", *map(str, arguments)])
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        return Outcome(ending.value.code, *capsys.readouterr())
+
+    return run
 
 
 def pytest_runtest_setup(item):

@@ -1,0 +1,77 @@
+"""`clbench check`: the contract that every method must keep."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+from clbench import machine
+from clbench.contract.checks import CHECKS, NotApplicable
+from clbench.contract.patterns import Patterns
+from clbench.contract.restart import restart
+from clbench.contract.trial import Trial
+from clbench.errors import UsageError, describe
+from clbench.options import RunOptions
+from clbench.planning import plan
+
+Outcome = Literal["passed", "failed", "skipped"]
+
+
+class Finding(NamedTuple):
+    method: str
+    number: int
+    claim: str
+    outcome: Outcome
+    detail: str  # what went wrong and what to change, or why the check was skipped
+
+
+def check(
+    methods: str | Path | Sequence[str | Path],
+    *,
+    set: Mapping[str, Any] | list[str] | None = None,
+    device: str = "auto",
+) -> list[Finding]:
+    """Run the seven checks on each method, given by name or file. The keywords are `run`'s."""
+    with TemporaryDirectory(prefix="clbench-check-") as scratch, redirect_stdout(sys.stderr):
+        options = RunOptions.load(
+            methods=methods,
+            set=set or {},
+            device=device,
+            dataset=Patterns,
+            backbone="small_cnn",
+            protocol="fast",
+            seeds=1,
+            threads=1,
+            out=scratch,
+        )
+        if any(isinstance(method, type) for method in options.methods):
+            raise UsageError("a new process must load the method, so give its name or its file.")
+        trials = [Trial(job) for job in plan(options)]
+        with machine.reproducible(torch.device(trials[0].job.device), options.threads):
+            for trial in trials:
+                trial.train_reference()
+            restart(trials)  # one process serves them all, since starting it costs the most
+            return [finding for trial in trials for finding in _findings(trial)]
+
+
+def _findings(trial: Trial) -> Iterator[Finding]:
+    for number, (claim, find_fault, advice) in enumerate(CHECKS, 1):
+        outcome: Outcome
+        if trial.error and number == 1:
+            outcome, detail = "failed", f"{trial.error}\nFix this error first."
+        elif trial.error:
+            outcome, detail = "skipped", "It needs a run that ends."
+        else:
+            try:
+                fault = find_fault(trial)
+            except NotApplicable as reason:
+                yield Finding(trial.job.spec.method, number, claim, "skipped", str(reason))
+                continue
+            except Exception as error:
+                fault = describe(error)
+            outcome, detail = ("failed", f"{fault}\n{advice}") if fault else ("passed", "")
+        yield Finding(trial.job.spec.method, number, claim, outcome, detail)

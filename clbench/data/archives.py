@@ -1,5 +1,6 @@
 """Zip and tar files seen as folders. Nothing is extracted, so nothing can land outside."""
 
+import io
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from clbench.data.limits import BYTES, FILES
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
+_MOST_BYTES_HELD = 100_000_000
 _Member = tuple[str, int, Callable[[], IO[bytes]] | None]  # no opener: a folder or a link
 
 
@@ -53,7 +55,12 @@ def _tar_members(stream: IO[bytes]) -> Iterator[_Member]:
         archive = tarfile.open(fileobj=stream)  # noqa: SIM115 (the caller closes the stream)
     except tarfile.ReadError:
         raise ValueError("it is neither a zip nor a tar file") from None
+
+    def opened(info: tarfile.TarInfo) -> IO[bytes]:
+        # Decoders seek backwards, and each such seek would decompress the archive from its start.
+        member = cast(IO[bytes], archive.extractfile(info))
+        return io.BytesIO(member.read()) if info.size <= _MOST_BYTES_HELD else member
+
     for info in archive:
-        opener = cast(Callable[[], IO[bytes]], partial(archive.extractfile, info))
-        yield info.name, info.size, opener if info.isfile() else None
+        yield info.name, info.size, partial(opened, info) if info.isfile() else None
     archive.fileobj.read(2**20)  # past the padding to the very end, where gzip checks its CRC

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from hashlib import sha256
@@ -80,24 +81,27 @@ class _FolderSource(Source):
             log.warning(
                 "These folders are not used: %s", some(sorted({*map(str, self._passed_over)}))
             )
+        log.info("Resizing to %d×%d, which --set data.image_size changes.", *self.shape[1:])
         return {
             split: self.images([(c.name, file) for c, files in classes.items() for file in files])
             for split, classes in self._splits.items()
         }
 
     def _scan(self, root: Entry) -> dict[str, _Classes]:
-        while len(root.folders) == 1 and _holds_classes(root.folders[0]):
-            root = root.folders[0]  # a wrapper that unpacking left, or train/ alone
-        parents = {SPLITS[n]: f for f in _distinct(root) if (n := f.name.lower()) in SPLITS}
+        root = _unwrapped(root)
+        splits = {SPLITS[n]: f for f in _distinct(root) if (n := f.name.lower()) in SPLITS}
+        parents = {split: _unwrapped(folder) for split, folder in splits.items()}
         train = parents.get("train")
         if train is None or not _holds_classes(train):  # "train" can be a class of vehicles
             if len(parents) > 1 or any(map(_holds_classes, parents.values())):
                 raise UsageError(f"{root} has splits, but no images in train/CLASS/ folders.")
+            _refuse_misnamed_splits(root)
             return self._unsplit(root)
         training = self._classes(train)
         candidates = filter(None, map(parents.get, ("test", "val")))
         test = next((folder for folder in candidates if _is_labelled(folder, training)), None)
-        self._passed_over += [folder for folder in root.folders if folder not in (train, test)]
+        used = [splits[split] for split, folder in parents.items() if folder in (train, test)]
+        self._passed_over += [folder for folder in root.folders if folder not in used]
         if test is None:
             return self._unsplit(train)
         testing = self._classes(test)
@@ -116,6 +120,23 @@ class _FolderSource(Source):
         found = {folder: image_files(folder) for folder in _distinct(parent)}
         self._passed_over += [folder for folder, files in found.items() if not files]
         return {folder: files for folder, files in found.items() if files}
+
+
+def _unwrapped(folder: Entry) -> Entry:
+    """Past any wrapper that unpacking left, and into train/ if that is alone."""
+    while len(folder.folders) == 1 and _holds_classes(folder.folders[0]):
+        folder = folder.folders[0]
+    return folder
+
+
+def _refuse_misnamed_splits(root: Entry) -> None:
+    """`training_set` and `test_set` would otherwise pass as two classes with subfolders."""
+    named = [folder for folder in root.folders if re.search("train|test|val", folder.name.lower())]
+    if len(named) > max(1, len(root.folders) / 2) and all(map(_holds_classes, named)):
+        raise UsageError(
+            f"{some(folder.name for folder in named)} in {root} look like splits, not classes. "
+            "Name them train and test."
+        )
 
 
 def _distinct(parent: Entry) -> list[Entry]:

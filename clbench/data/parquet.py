@@ -14,8 +14,12 @@ from clbench.data.pictures import Example, Size, decode
 def shards(folder: Entry, columns: Sequence[str]) -> dict[str, list[Entry]]:
     """The files of each split, if the first of them has `columns`."""
     found: dict[str, list[Entry]] = {}
-    for file in folder.children:
-        *words, suffix = re.split(r"[-_.]", file.name.lower())
+    named = [(file.name, file) for file in folder.children]
+    for parent in folder.folders:  # the Hub's own conversions are SPLIT/0000.parquet
+        if parent.name.lower() in SPLITS:
+            named += [(f"{parent.name}-{file.name}", file) for file in parent.children]
+    for name, file in named:
+        *words, suffix = re.split(r"[-_.]", name.lower())
         split = next((SPLITS[word] for word in words if word in SPLITS), None)
         if split and suffix == "parquet" and not file.is_folder:
             if not found and not _has_columns(file, columns):

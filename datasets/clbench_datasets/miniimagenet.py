@@ -39,7 +39,7 @@ class MiniImageNetSource(ImageNetSubset):
 
     def choose_splits(self, found: Copy) -> Copy | None:
         # Three splits are the few-shot ones, which divide the classes and not the images.
-        return {"all": chain(*found.values())} if "val" in found else super().choose_splits(found)
+        return {"all": chain(*found.values())} if len(found) == 3 else super().choose_splits(found)
 
 
 def _by_class(file: Entry) -> Iterator[Example]:

@@ -154,3 +154,15 @@ def test_splits_without_class_folders_are_not_taken_for_classes(cache, files):
     class_folders(files, {"": examples(2, 3, (32, 32, 3))}, ["train", "test"])
     with pytest.raises(UsageError, match="no images in train/CLASS/"):
         prepared(files, cache)
+
+
+def test_splits_of_other_names_are_not_taken_for_classes(cache, files):
+    class_folders(files, {"training_set": DATA["train"], "TestSet": DATA["test"]}, NAMES)
+    with pytest.raises(UsageError, match=r"TestSet, training_set .* Name them train and test"):
+        prepared(files, cache)
+
+
+def test_splits_that_were_unpacked_into_folders_of_their_own(cache, files, clean):
+    doubled = {f"{split}/{split}": part for split, part in DATA.items()}
+    made = prepared(class_folders(files / "doubled", doubled, NAMES), cache)
+    assert made.fingerprint() == prepared(clean, cache).fingerprint()

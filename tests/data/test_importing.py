@@ -1,5 +1,6 @@
 """Finding, checking, downloading and caching a copy."""
 
+import gzip
 import hashlib
 import io
 import json
@@ -13,12 +14,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from clbench import UsageError
 from clbench.data import Download
 from clbench.data.limits import BYTES, FILES
 from clbench_datasets.cifar import Cifar10Source
 from clbench_datasets.miniimagenet import MiniImageNet
+from clbench_datasets.mnist import MnistSource
 from data import copies
 from data.copies import assert_holds, benchmark, changed, imported, pack, shrunk, splits, write
 
@@ -55,6 +58,24 @@ def test_an_archive_is_found_among_other_files_and_nothing_is_changed(cache, fil
     before = {path: path.stat().st_mtime_ns for path in files.rglob("*")}
     assert_holds(imported(cache, SOURCE, files), DATA)
     assert {path: path.stat().st_mtime_ns for path in files.rglob("*")} == before
+
+
+def test_a_compressed_archive_is_not_reread_for_each_photograph(cache, files, monkeypatch):
+    for split, (pixels, labels) in DATA.items():
+        for index, (image, label) in enumerate(zip(pixels, labels, strict=True)):
+            path = write(files / "copy" / split / SOURCE.class_names[label] / f"{index}.jpg", b"")
+            Image.fromarray(image).save(path, icc_profile=bytes(200_000))  # a long header
+    archive = pack(files / "copy", "gztar")
+    rewinds, seek = [], gzip.GzipFile.seek
+
+    def counting(self, offset, whence=0):
+        rewinds.append(whence == 0 and offset < seek(self, 0, 1))
+        return seek(self, offset, whence)
+
+    monkeypatch.setattr(gzip.GzipFile, "seek", counting)
+    assert imported(cache, SOURCE, archive).fingerprint()
+    assert rewinds
+    assert sum(rewinds) <= 2  # once for each split
 
 
 def test_an_archive_needs_no_suffix(cache, archive):
@@ -207,6 +228,14 @@ def test_a_download_is_retried_moves_on_to_a_mirror_and_happens_once(cache, arch
     imported(cache, source)
     assert server.requests == [f"/gone/{archive.name}"] * 3 + [f"/{archive.name}"] * 2
     assert not list(cache.rglob("*.gz"))
+
+
+def test_a_dataset_of_several_files_is_downloaded_whole(cache, files, server):
+    data = splits(10, (28, 28, 1), brightness=MnistSource.brightness)
+    copies.idx(files, data)
+    downloads = [served(files / d.file, server.url).downloads[0] for d in MnistSource.downloads]
+    assert_holds(imported(cache, shrunk(MnistSource(), data, downloads=downloads)), data)
+    assert len(server.requests) == 4
 
 
 def test_a_failed_download_names_the_file_and_the_way_out(cache, archive, server):

@@ -1,5 +1,6 @@
 """Every accepted layout gives back the examples that were written into it."""
 
+import os
 import pickle
 
 import numpy as np
@@ -84,8 +85,11 @@ def test_a_damaged_idx_file_is_named(cache, files, damage, cause):
 
 def test_svhn(cache, files):
     data = splits(10, (32, 32, 3))
+    for shard in list(copies.parquet(files / "converted", data).iterdir()):
+        split, number, *_ = shard.name.split("-")
+        os.renames(shard, shard.parent / split / f"{number}.parquet")
     layouts = copies.svhn(files / "mat", data), copies.parquet(files / "hub", data)
-    assert_all_alike(cache, shrunk(SvhnSource(), data), data, *layouts)
+    assert_all_alike(cache, shrunk(SvhnSource(), data), data, *layouts, files / "converted")
 
 
 def enlarged(pixels, labels):
@@ -182,3 +186,9 @@ def test_miniimagenet(cache, files, protocol):
     copies.class_folders(files / "pooled", {"": (pixels, labels)}, WNIDS)
     copies.parquet(files / "hub", parts, names=WNIDS)
     assert_all_alike(cache, source, data, *files.iterdir())
+
+
+def test_miniimagenet_keeps_a_split_by_image_into_train_and_val(cache, files):
+    data = splits(4, (84, 84, 3), each=(5, 1))
+    copies.class_folders(files, {"train": data["train"], "val": data["test"]}, WNIDS)
+    assert_holds(imported(cache, shrunk(MiniImageNetSource(), data, class_count=4), files), data)

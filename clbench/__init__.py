@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from clbench.model import load_model as load_model
     from clbench.reporting import Report as Report
     from clbench.reporting import report as report
+    from clbench.reproduction import reproduce as reproduce
     from clbench.scaffold import new_method as new_method
     from clbench.settings import Between as Between
     from clbench.settings import Preset as Preset
@@ -31,7 +32,9 @@ if TYPE_CHECKING:
     from clbench.settings import option as option
     from clbench.spec import RunResult as RunResult
     from clbench.spec import Traits as Traits
+    from clbench.states import status as status
     from clbench.sweep import run as run
+    from clbench.tuning import tune as tune
 
 _HOMES = {
     "Backbone": "api.backbone",
@@ -51,6 +54,7 @@ _HOMES = {
     "load_model": "model",
     "Report": "reporting",
     "report": "reporting",
+    "reproduce": "reproduction",
     "new_method": "scaffold",
     "Between": "settings",
     "Preset": "settings",
@@ -58,7 +62,9 @@ _HOMES = {
     "option": "settings",
     "RunResult": "spec",
     "Traits": "spec",
+    "status": "states",
     "run": "sweep",
+    "tune": "tuning",
 }
 
 

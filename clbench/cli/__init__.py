@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from clbench.cli import catalogue, report, run
+from clbench.cli import catalogue, plugins, report, reproduce, run, status, tune
 from clbench.errors import UsageError
 
 app = typer.Typer(
@@ -21,9 +21,14 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(report.report)
+app.command()(reproduce.reproduce)
 app.command("list")(catalogue.list_registered)
 app.command()(catalogue.show)
 app.command()(catalogue.prepare)
+app.command()(status.status)
+app.command()(tune.tune)
+app.command()(plugins.new_method)
+app.command()(plugins.check)
 
 
 def _print_version(wanted: bool) -> None:

@@ -41,6 +41,10 @@ def take_output(options: dict[str, Any]) -> Output:
     select(wanted.metrics or ())
     if wanted.output and wanted.output.is_dir():
         raise UsageError(f"--output takes a file, and {wanted.output} is a folder.")
+    for folder in filter(None, [wanted.output and wanted.output.parent, wanted.figures]):
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        if not nearest.is_dir():
+            raise UsageError(f"cannot write in {folder}: {nearest} is not a folder.")
     return wanted
 
 
@@ -66,7 +70,7 @@ def deliver(found: "clbench.Report", wanted: Output) -> None:
 def report(
     folders: Annotated[
         list[Path] | None,
-        typer.Argument(help="Output folders. Default: results.", metavar="[DIR]..."),
+        typer.Argument(help="Output folders. Default: results.", metavar="DIR"),
     ] = None,
     methods: Annotated[str, typer.Option(help="Keep these comma-separated methods.")] = "all",
     dataset: Annotated[str, typer.Option(help="Keep these comma-separated datasets.")] = "all",

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from clbench.errors import UsageError
 from clbench.reporting.measures import COSTS, MEASURES, Measure, measure_run
 from clbench.reporting.significance import MIN_SEEDS, Difference, Summary, compare, summarise
-from clbench.spec import RunResult
+from clbench.spec import RunResult, RunSpec
 
 # The method that trains a new network for each task, over which forward transfer is measured.
 TRAINED_ALONE = "independent"
@@ -43,7 +43,7 @@ class Row:
 
     @property
     def label(self) -> str:
-        return f"{self.first.method} ({self.variant})" if self.variant else self.first.method
+        return labelled(self.first.method, self.variant)
 
     @cached_property
     def timed(self) -> list[RunResult]:
@@ -84,7 +84,7 @@ class Board:
 
     @property
     def name(self) -> str:
-        return f"{self.first.dataset} ({self.variant})" if self.variant else self.first.dataset
+        return labelled(self.first.dataset, self.variant)
 
     @property
     def seeds(self) -> str:
@@ -191,7 +191,7 @@ def _benchmark_overrides(run: RunResult) -> dict[str, Any]:
     return {k: run.overrides[k] for k in sorted(run.overrides) if k.startswith(_BENCHMARK_KEYS)}
 
 
-def _copy_of_data(run: RunResult) -> dict[str, Any]:
+def _copy_of_data(run: RunSpec) -> dict[str, Any]:
     return {"fingerprint": (run.fingerprint or "")[:8], "dataset_version": run.dataset_version}
 
 
@@ -207,7 +207,23 @@ def _name_variants(rows: Sequence[Row], chosen_task: int) -> None:
             row.variant = _listed(named | across_methods[row])
 
 
-def _choices(run: RunResult) -> dict[str, Any]:
+def variants_by_group(specs: Iterable[RunSpec]) -> dict[str, str]:
+    """Outside any board, what sets each group apart from those of its method and benchmark."""
+    variants = {}
+    distinct = {spec.group: spec for spec in specs}.values()
+    fields = {"backbone", "tasks", "chosen_task", "precision", "numerics_version"}
+    for alike in grouped(distinct, lambda s: (s.method, s.dataset, s.protocol)).values():
+        tables = [_choices(s) | _copy_of_data(s) | s.model_dump(include=fields) for s in alike]
+        for spec, own in zip(alike, _differing(tables), strict=True):
+            variants[spec.group] = _listed(own)
+    return variants
+
+
+def labelled(name: str, variant: str) -> str:
+    return f"{name} ({variant})" if variant else name
+
+
+def _choices(run: RunSpec) -> dict[str, Any]:
     source = run.source_hash and run.source_hash[:8]
     return run.overrides | {"device": run.device, "version": run.method_version, "source": source}
 

@@ -16,7 +16,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
 from clbench.files import safe_name
-from clbench.reporting.boards import Board, Row, grouped
+from clbench.reporting.boards import Board, Row, grouped, machine
 from clbench.reporting.measures import MEASURES, Measure
 from clbench.reporting.text import printable
 from clbench.spec import RunResult
@@ -29,6 +29,7 @@ _COLOURS = (
 )
 _MARKERS = "<>Dx^+op*d1PXvs234h"
 _DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
+_RING: dict[str, Any] = {"marker": "o", "ls": "none", "mfc": "none", "mec": "0.2", "mew": 0.6}
 _RC: dict[Any, Any] = {
     "text.parse_math": False,  # a name with dollar signs stays text
     "font.size": 9,
@@ -40,6 +41,7 @@ _RC: dict[Any, Any] = {
     "legend.frameon": False,
     "lines.linewidth": 1.3,
     "lines.markersize": 5,
+    "lines.markeredgewidth": 1.3,  # or the markers made of strokes fade beside the filled ones
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "svg.hashsalt": "clbench",
     "savefig.dpi": 200,
@@ -66,8 +68,8 @@ class Plot(NamedTuple):
 class Pens:
     """How each row is drawn. Built-in methods look the same in every report."""
 
-    def __init__(self, boards: Iterable[Board]) -> None:
-        rows = [row for board in boards for row in board.rows]
+    def __init__(self, rows: Iterable[Row]) -> None:
+        rows = list(rows)
         built_in = distribution("clbench").entry_points.select(group="clbench.methods").names
         others = {row.first.method for row in rows} - built_in
         self._methods = [*sorted(built_in), *sorted(others)]
@@ -108,11 +110,15 @@ def _progress(rows: Sequence[Row], pens: Pens) -> Plot:
     for place, row in reversed(list(enumerate(rows))):
         means = [line[: i + 1].mean() for i, line in enumerate(accuracy(row).mean(axis=0))]
         axes.plot(means, markevery=staggered(place, len(means)), **pens(row))
+        if row.first.traits.joint:
+            axes.axhline(means[-1], **pens(row, linestyle=":", marker=""))
     axes.set(xlabel="After task", ylabel="Mean accuracy on the tasks so far (%)")
     axes.grid(axis="y", color="0.92")
     count_tasks(axes)
     legend(figure, rows, pens)
     caption = "Accuracy as tasks arrive, averaged over seeds. The legend is in the table's order."
+    if any(row.first.traits.joint for row in rows):
+        caption += " A dotted level is a method that learns all tasks at once."
     return Plot("accuracy", caption, figure)
 
 
@@ -124,10 +130,10 @@ def _chosen_task(rows: Sequence[Row], pens: Pens) -> Plot | None:
     for axes, row in zip(grid, rows, strict=True):
         by_seed = accuracy(row)[:, :, row.chosen_task]
         axes.plot(by_seed.T, color="0.75", linewidth=0.6)
-        axes.plot(by_seed.mean(axis=0), **pens(row, markevery=[-1], linewidth=1.8))
+        axes.plot(by_seed.mean(axis=0), **pens(row, markevery=[-1], linewidth=1.8, zorder=3))
         for run, trace in zip(row.runs, by_seed, strict=True):
             tasks = revisits(run)
-            axes.plot(tasks, trace[tasks], "o", markersize=3.5, fillstyle="none", color="black")
+            axes.plot(tasks, trace[tasks], markersize=3.5, **_RING)
         axes.margins(x=0.06, y=0.12)
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         count_tasks(axes)
@@ -167,7 +173,8 @@ def _against(name: str, costs: Sequence[Measure], rows: Sequence[Row], pens: Pen
         amounts = {row: amount for row in rows if (amount := row.summary(cost).mean) is not None}
         for row, amount in amounts.items():
             mean, std = row.summary(MEASURES["acc"])
-            pen = pens(row, linestyle="none", markersize=7)
+            pen = pens(row, linestyle="none", markersize=7, alpha=0.85)
+            pen["zorder"] = 2 if pen["marker"] in "sD" else 3  # the widest would hide a neighbour
             axes.errorbar(amount, mean or np.nan, std, elinewidth=0.6, **pen)
         if amounts and 0 < 10 * min(amounts.values()) < max(amounts.values()):
             _logarithmic(axes)
@@ -178,6 +185,8 @@ def _against(name: str, costs: Sequence[Measure], rows: Sequence[Row], pens: Pen
     caption = f"Accuracy against {name}. Bars reach one deviation over seeds."
     if name == "time" and any(row.shared_device for row in rows):
         caption += " Some times are inflated, because runs shared the device."
+    if len({machine(row.timed[0]) for row in rows}) > 1:
+        caption += " These costs come from unlike hardware, and do not compare."
     return Plot(name, caption, figure)
 
 
@@ -194,14 +203,15 @@ def _detector(rows: Sequence[Row], pens: Pens) -> Plot | None:
         return None
     figure, grid = panels(2 * len(traces), 2, height=2.4, sharex=True)
     for left, right, (row, runs) in zip(grid[::2], grid[1::2], traces.items(), strict=True):
-        pen = pens(row, linewidth=0.8, markersize=3)
         for events in runs:
+            is_first = events is runs[0]
+            pen = pens(row, markersize=3, zorder=3) if is_first else {"color": "0.75", "lw": 0.6}
             tasks = [event["task"] for event in events]
             sums = np.array([max(event["upper"], event["lower"]) for event in events])
             left.plot(tasks, [event["distance"] for event in events], **pen)
             right.plot(tasks, sums, **pen)
             fired = np.where([event["fired"] for event in events], sums, np.nan)
-            right.plot(tasks, fired, "o", markersize=9, fillstyle="none", color="black")
+            right.plot(tasks, fired, markersize=8 if is_first else 3.5, **_RING)
         right.axhline(runs[0][0]["threshold"], color="0.3", linestyle="--", linewidth=0.8)
         left.set_ylabel("Distance W")
         right.set_ylabel("Larger of C⁺ and C⁻")
@@ -211,8 +221,9 @@ def _detector(rows: Sequence[Row], pens: Pens) -> Plot | None:
             _name_panel(axes, row, 2)
     figure.supxlabel("After task")
     caption = (
-        "The change detector, one line a seed: the distance between gradients, and its cumulative "
-        "sum. A ring marks where the sum passed the dashed threshold and the detector fired."
+        "The change detector, with the first seed in colour and the others in grey: the distance "
+        "between gradients, and its cumulative sum. A ring marks where the sum passed the dashed "
+        "threshold and the detector fired."
     )
     return Plot("detector", caption, figure)
 

@@ -1,12 +1,15 @@
 """Sheets as booktabs tables that pdflatex accepts, whatever the names hold."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from clbench.reporting.sheets import BOLD_MEANS, Cell, Sheet
 from clbench.reporting.text import printable
 
 _LONGEST_UNBROKEN = 40
+_MOST_LINES = 40
+_MOST_FLOATS = 16
 _SPELLED = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # `\\` would take them as its own
@@ -27,7 +30,20 @@ _IN_EVERY_FONT = re.compile("[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
 
 
 def latex(sheets: Iterable[Sheet]) -> str:
-    return "\n".join([r"% Needs \usepackage{booktabs}.", *map(_table, sheets)])
+    tables = [_table(part) for sheet in sheets for part in _page_sized(sheet)]
+    # LaTeX gives up when too many floats wait for a place.
+    tables[_MOST_FLOATS::_MOST_FLOATS] = [
+        f"\\clearpage\n{table}" for table in tables[_MOST_FLOATS::_MOST_FLOATS]
+    ]
+    return "\n".join([r"% Needs \usepackage{booktabs}.", *tables])
+
+
+def _page_sized(sheet: Sheet) -> Iterator[Sheet]:
+    """A float cannot break across pages, and would lose its last lines."""
+    yield replace(sheet, body=sheet.body[:_MOST_LINES])
+    for start in range(_MOST_LINES, len(sheet.body), _MOST_LINES):
+        body = sheet.body[start : start + _MOST_LINES]
+        yield replace(sheet, title=f"{sheet.title} (continued)", body=body)
 
 
 def _table(sheet: Sheet) -> str:

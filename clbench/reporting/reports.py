@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
     from clbench.reporting.figures import Plot
 
-_BRIEF = "acc,bwt_tc,bwt,train_seconds,peak_gpu_mb,peak_ram_mb,state_mb"
+_BRIEF = ["acc", "bwt_tc", "bwt", "train_seconds", "peak_gpu_mb", "peak_ram_mb", "state_mb"]
 _FULL = [key for key in MEASURES if key != "chosen_task_acc"]
-_USUAL_METRICS = {"table": _BRIEF, "markdown": _BRIEF, "latex": "bwt_tc,acc", "html": _FULL}
+_USUAL_METRICS = {"table": _BRIEF, "markdown": _BRIEF, "latex": ["bwt_tc", "acc"], "html": _FULL}
 FORMATS = (*_USUAL_METRICS, "csv", "runs-csv")
 FIGURE_FORMATS = ("pdf", "png", "svg")
 
@@ -77,7 +77,7 @@ class Report:
         """The report as text. `metrics` picks the columns, and `figures` concerns the HTML page."""
         if format not in FORMATS:
             raise unknown("format", format, FORMATS)
-        shown = select(metrics or _USUAL_METRICS.get(format, "all"))
+        shown = select(metrics or self._usual_metrics(format))
         if format == "csv":
             return records.to_csv(self._summary())
         if format == "runs-csv":
@@ -85,7 +85,9 @@ class Report:
         tables = [
             *self._tables(shown, side_by_side=format == "latex"),
             *(sheet for board in self._boards for sheet in sheets.differences(board, shown)),
-            *sheets.left_out(self.unfinished),
+            *sheets.left_out(
+                self.unfinished, [r.first for board in self._boards for r in board.rows]
+            ),
         ]
         if format == "html":
             from clbench.reporting.page import page
@@ -110,6 +112,9 @@ class Report:
     def __repr__(self) -> str:
         return self.render()
 
+    def _usual_metrics(self, format: str) -> list[str]:
+        return _USUAL_METRICS.get(format, _FULL)
+
     def _summary(self) -> Iterable[records.Record]:
         return records.leaderboard(self._boards)
 
@@ -121,7 +126,7 @@ class Report:
     def _plots(self) -> list[tuple[str, list["Plot"]]]:
         from clbench.reporting.figures import Pens, draw
 
-        pens = Pens(self._boards)
+        pens = Pens(row for board in self._boards for row in board.rows)
         return [(board.title, draw(board, pens)) for board in self._boards]
 
     @staticmethod

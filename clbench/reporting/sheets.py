@@ -5,12 +5,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from clbench.reporting.boards import Board, Row, counted, grouped, machine
+from clbench.reporting.boards import (
+    Board,
+    Row,
+    counted,
+    grouped,
+    labelled,
+    machine,
+    variants_by_group,
+)
 from clbench.reporting.measures import COSTS, MEASURES, Measure
 from clbench.reporting.significance import MIN_SEEDS, Difference, Summary
+from clbench.spec import RunSpec
 from clbench.store import Unfinished
 
 BOLD_MEANS = "best, or cannot be told from it (paired t-test over seeds, Holm-corrected p ≥ 0.05)."
+SHARED_MEANS = "† Other runs shared the device, so this time is inflated."
 _BOARDS_ACROSS = 5
 
 
@@ -26,6 +36,7 @@ class Sheet:
     header: list[str]
     body: list[list[Cell]]
     notes: list[str] = field(default_factory=list)
+    is_detail: bool = False  # the page folds it when it is long
 
     @property
     def has_bold(self) -> bool:
@@ -151,7 +162,7 @@ def _outcome(row: Row) -> int:
 
 def _cost_notes(board: Board) -> Iterator[str]:
     if any(row.shared_device for row in board.rows):
-        yield "† Other runs shared the device, so this time is inflated."
+        yield SHARED_MEANS
     machines = grouped(board.rows, lambda row: machine(row.timed[0]))
     if len(machines) > 1:
         where = "; ".join(f"{_labels(rows)} on {name}" for name, rows in machines.items())
@@ -183,9 +194,8 @@ def differences(board: Board, measures: Sequence[Measure]) -> list[Sheet]:
         "over the methods of a metric; intervals are not. The test assumes normal differences: "
         "with five seeds, an exact permutation test cannot give p below 0.0625."
     )
-    return [
-        Sheet(f"Differences from {board.baseline.label} on {board.title}", header, body, [test])
-    ]
+    title = f"Differences from {board.baseline.label} on {board.title}"
+    return [Sheet(title, header, body, [test], is_detail=True)]
 
 
 def _difference_cells(d: Difference) -> list[Cell]:
@@ -198,13 +208,16 @@ def _difference_cells(d: Difference) -> list[Cell]:
     ]
 
 
-def left_out(unfinished: Sequence[Unfinished]) -> list[Sheet]:
+def left_out(unfinished: Sequence[Unfinished], finished: Sequence[RunSpec]) -> list[Sheet]:
     """The runs that have no result: one sheet, or none."""
+    variants = variants_by_group([*(mark.spec for mark in unfinished), *finished])
     body = []
     for marks in grouped(unfinished, lambda mark: (mark.spec.group, mark.error)).values():
         spec, error = marks[0].spec, marks[0].error
         seeds = ", ".join(map(str, sorted(mark.spec.seed for mark in marks)))
         state = "unfinished" if error is None else f"failed: {error}"
-        body.append([*map(Cell, (spec.method, spec.dataset, spec.protocol, seeds, state))])
+        label = labelled(spec.method, variants[spec.group])
+        body.append([*map(Cell, (label, spec.dataset, spec.protocol, seeds, state))])
     header = ["Method", "Dataset", "Protocol", "Seeds", "State"]
-    return [Sheet("Runs with no result, which no mean includes", header, body)] if body else []
+    title = "Runs with no result, which no mean includes"
+    return [Sheet(title, header, body, is_detail=True)] if body else []

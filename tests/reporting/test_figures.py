@@ -18,7 +18,7 @@ EVENTS = [
 
 def pens_of(methods):
     (board,) = make_boards([result(method) for method in methods], 0)
-    return {row.label: Pens([board])(row) for row in board.rows}
+    return {row.label: Pens(board.rows)(row) for row in board.rows}
 
 
 def test_a_method_keeps_its_colour_and_differs_from_the_rest_in_greyscale_too():
@@ -31,7 +31,9 @@ def test_a_method_keeps_its_colour_and_differs_from_the_rest_in_greyscale_too():
 
 def test_figures_draw_the_runs_numbers():
     (board,) = make_boards([result("leaf", events=EVENTS, chosen_task=0)], 0)
-    axes = {plot.name.split("paper-")[1]: plot.figure.axes for plot in draw(board, Pens([board]))}
+    axes = {
+        plot.name.split("paper-")[1]: plot.figure.axes for plot in draw(board, Pens(board.rows))
+    }
     assert list(axes["accuracy"][0].lines[0].get_ydata()) == [80, 77.5, 76]
     _, mean, rings = axes["chosen-task"][0].lines
     assert list(mean.get_ydata()) == [80, 85, 78]

@@ -107,18 +107,30 @@ def test_the_page_gives_the_command_that_repeats_a_row():
     assert words[-7::2] == ["tag=a b; rm $HOME", "sizes=[1, 2]", "floor=none", "data.flip=true"]
 
 
-@pytest.mark.slow
-def test_pdflatex_compiles_the_tables(report, awkward, tmp_path):
-    no_later_task = Report([result(accuracy=[[50]])]).render("latex", metrics="bwt")
-    tables = report.render("latex", metrics="all") + awkward.render("latex") + no_later_task
+def compiled(tables, tmp_path):
     (tmp_path / "paper.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}",
         encoding="utf-8",
     )
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True)
     subprocess.run(["pdftotext", "paper.pdf"], cwd=tmp_path, check=True)
-    text = (tmp_path / "paper.txt").read_text(encoding="utf-8")
+    return (tmp_path / "paper.txt").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_pdflatex_compiles_the_tables(report, awkward, tmp_path):
+    no_later_task = Report([result(accuracy=[[50]])]).render("latex", metrics="bwt")
+    tables = report.render("latex", metrics="all") + awkward.render("latex") + no_later_task
+    text = compiled(tables, tmp_path)
     assert "92.17 ± 2.25" in text and r"\input{c}" in text
+
+
+@pytest.mark.slow
+def test_pdflatex_loses_no_line_of_long_tables_however_many(tmp_path):
+    runs = [result(f"m{number}x") for number in range(100)]
+    runs += [result(dataset=f"d{number}") for number in range(300)]
+    text = compiled(Report(runs).render("latex", metrics="acc"), tmp_path)
+    assert text.count("76.00") == len(runs)
 
 
 CHROMIUM_FLAGS = (

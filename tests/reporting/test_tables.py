@@ -173,3 +173,8 @@ def test_failed_and_unfinished_runs_are_listed_and_not_averaged():
 def test_the_usual_table_fits_a_terminal():
     runs = seeds("ada_qpacknet", [70, 72, 74]) + [result("finetune", seed) for seed in range(3)]
     assert max(map(len, Report(runs).render().splitlines())) <= 100
+
+
+def test_a_failed_run_is_labelled_by_what_sets_it_apart():
+    failed = Unfinished(spec=result("leaf", overrides={"lr": 9}), error="it diverged")
+    assert "leaf (lr=9) digits paper 0 failed" in said(Report([result("leaf")], [failed]))

@@ -49,37 +49,103 @@ class NormReluDropoutPool(nn.BatchNorm2d):
         return pooled
 
 
+class Norm(nn.BatchNorm2d):
+    """Batch norm, and a ReLU if asked."""
+
+    def __init__(self, channels: int, *, relu: bool) -> None:
+        super().__init__(channels)
+        self.relu = relu
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.running_mean is not None or not kernels.suits(x):
+            return super().forward(x).relu_() if self.relu else super().forward(x)
+        floor = 0.0 if self.relu else -math.inf
+        normed: Tensor = _FusedNorm.apply(x, self.weight, self.bias, floor, self.eps)
+        return normed
+
+
+class _Normalisation:
+    """A batch's norm as scale·x + shift for each channel, and the arithmetic of its gradients."""
+
+    def __init__(self, images: Any, gain: Tensor, bias: Tensor, eps: float) -> None:
+        moments = kernels.load("norms").moments(_rows(images))
+        means, variances = moments.reshape(2, -1, len(gain))
+        self.count, self.mean = images.size // len(gain), means.mean(0)
+        self.inverse_std = 1 / np.sqrt(variances.mean(0) + means.var(0) + eps)
+        self.scale = gain.detach().numpy() * self.inverse_std
+        self.shift = bias.detach().numpy() - self.mean * self.scale
+
+    def gradients(self, sums: Any) -> tuple[Any, Any, Tensor, Tensor]:
+        """From Σg and Σg·(x − mean): x's slope and offset, and the gain's and bias's gradients."""
+        total, centred = sums.sum(1).reshape(2, -1, len(self.mean)).sum(1)
+        slope = -self.scale * self.inverse_std**2 * centred / self.count
+        offset = -self.scale * total / self.count - slope * self.mean
+        return slope, offset, torch.from_numpy(centred * self.inverse_std), torch.from_numpy(total)
+
+
+class _FusedNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, gain: Tensor, bias: Tensor, floor: float, eps: float
+    ) -> Tensor:
+        images = _channels_last(x)
+        norm, out = _Normalisation(images, gain, bias, eps), _empty(x.shape)
+        affine = *np.tile([norm.scale, norm.shift], x.shape[3]), floor
+        kernels.load("norms").forward(_rows(_channels_last(out)), _rows(images), *affine)
+        ctx.saved = _rows(images), norm, affine
+        return out.to(x.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows, norm, affine = ctx.saved
+        kernel, g, width = kernels.load("norms"), _rows(_channels_last(gradient)), gradient.shape[3]
+        sums = kernel.gradient_sums(g, rows, *affine, np.tile(norm.mean, width))
+        *line, for_gain, for_bias = norm.gradients(sums)
+        for_x = _empty(gradient.shape)
+        kernel.backward(_rows(_channels_last(for_x)), g, rows, *affine, *np.tile(line, width))
+        return for_x, for_gain, for_bias, None, None
+
+
 class _FusedBlock(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, gain: Tensor, bias: Tensor, rate: float, eps: float) -> Tensor:
-        kernel, images = kernels.load("pooling"), _channels_last(x)
+        images = _channels_last(x)
         count, height, width, channels = images.shape
-        means, variances = kernel.moments(images.reshape(count, -1, channels))
-        mean = means.mean(0)
-        inverse_std = 1 / np.sqrt(variances.mean(0) + means.var(0) + eps)
-        scale = gain.detach().numpy() * inverse_std / (1 - rate)
-        shift = bias.detach().numpy() / (1 - rate) - mean * scale
+        norm = _Normalisation(images, gain / (1 - rate), bias / (1 - rate), eps)
         noise = dropout_noise(images.shape).numpy() if rate else np.zeros_like(images[:1], np.int16)
 
         out = torch.empty(count, height // 2, width // 2, channels)
         picked, corners = np.empty(out.shape, np.float32), np.empty(out.shape, np.uint8)
-        cutoff = dropout_cutoff(rate)
-        kernel.forward(out.numpy(), picked, corners, images, scale, shift, noise, cutoff)
-        ctx.saved = images, picked, corners, mean, inverse_std, scale, rate
+        kernels.load("pooling").forward(
+            out.numpy(),
+            picked,
+            corners,
+            images,
+            norm.scale,
+            norm.shift,
+            noise,
+            dropout_cutoff(rate),
+        )
+        ctx.saved = images, picked, corners, norm, rate
         return out.permute(0, 3, 1, 2).to(x.dtype)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        images, picked, corners, mean, inverse_std, scale, rate = ctx.saved
+        images, picked, corners, norm, rate = ctx.saved
         kernel, g = kernels.load("pooling"), _channels_last(gradient)
-        total, centred = kernel.gradient_sums(g, picked, corners, mean).sum(1)
-        count = math.prod(images.shape[:3])
-        slope = -scale * inverse_std**2 * centred / count
-        offset = -scale * total / count - slope * mean
+        sums = kernel.gradient_sums(g, picked, corners, norm.mean)
+        slope, offset, for_gain, for_bias = norm.gradients(sums)
         for_x = torch.empty(images.shape)
-        kernel.backward(for_x.numpy(), images, g, corners, scale, slope, offset)
-        for_gain, for_bias = torch.from_numpy(np.stack([centred * inverse_std, total]) / (1 - rate))
-        return for_x.permute(0, 3, 1, 2), for_gain, for_bias, None, None
+        kernel.backward(for_x.numpy(), images, g, corners, norm.scale, slope, offset)
+        return for_x.permute(0, 3, 1, 2), for_gain / (1 - rate), for_bias / (1 - rate), None, None
+
+
+def _empty(shape: torch.Size) -> Tensor:
+    return torch.empty(shape, memory_format=torch.channels_last)
+
+
+def _rows(images: Any) -> Any:
+    return images.reshape(*images.shape[:2], -1)
 
 
 def _channels_last(x: Tensor) -> Any:

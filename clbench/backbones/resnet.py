@@ -6,6 +6,7 @@ from collections import OrderedDict
 from torch import Tensor, nn
 
 from clbench.api.backbone import Backbone, Trunk
+from clbench.backbones.layers import Norm
 from clbench.settings import option
 
 
@@ -19,8 +20,8 @@ class ReducedResNet18(Backbone):
     aliases = ("Reduced ResNet-18",)
 
     def build(self, shape: tuple[int, int, int]) -> Trunk:
-        stem = _normed_convolution(shape[0], 20, 3, self.options.stem_stride)
-        layers: OrderedDict[str, nn.Module] = OrderedDict(stem=stem, relu=nn.ReLU(inplace=True))
+        stem = _normed_convolution(shape[0], 20, 3, self.options.stem_stride, relu=True)
+        layers: OrderedDict[str, nn.Module] = OrderedDict(stem=stem)
         channels = 20
         for stage, width in enumerate([20, 40, 80, 160], 1):
             layers[f"stage{stage}"] = nn.Sequential(Block(channels, width), Block(width, width))
@@ -36,15 +37,17 @@ class Block(nn.Module):
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         stride = width // channels
-        self.first = _normed_convolution(channels, width, 3, stride)
+        self.first = _normed_convolution(channels, width, 3, stride, relu=True)
         self.second = _normed_convolution(width, width, 3, 1)
         self.shortcut = _normed_convolution(channels, width, 1, 2) if stride > 1 else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        out: Tensor = self.second(self.first(x).relu_())
+        out: Tensor = self.second(self.first(x))
         return out.add_(self.shortcut(x)).relu_()
 
 
-def _normed_convolution(channels: int, width: int, kernel: int, stride: int) -> nn.Module:
+def _normed_convolution(
+    channels: int, width: int, kernel: int, stride: int, *, relu: bool = False
+) -> nn.Module:
     convolution = nn.Conv2d(channels, width, kernel, stride, kernel // 2, bias=False)
-    return nn.Sequential(OrderedDict(conv=convolution, norm=nn.BatchNorm2d(width)))
+    return nn.Sequential(OrderedDict(conv=convolution, norm=Norm(width, relu=relu)))

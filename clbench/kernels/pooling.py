@@ -14,26 +14,6 @@ IMAGES, CHANNELS, CORNERS = "f4[:, :, :, ::1]", "f4[::1]", "u1[:, :, :, ::1]"
 NOTHING = 4  # the corner of a window in which nothing positive survived dropout
 
 
-@njit("f4[:, :, ::1](f4[:, :, ::1])", parallel=True, cache=True)
-def moments(x: Floats) -> Floats:
-    """The mean and variance of each image and channel, from (image, position, channel)."""
-    images, positions, channels = x.shape
-    result = np.empty((2, images, channels), np.float32)
-    for n in prange(images):
-        mean, squares = np.zeros(channels, np.float32), np.zeros(channels, np.float32)
-        for p in range(positions):
-            for c in range(channels):
-                mean[c] += x[n, p, c]
-        for c in range(channels):
-            mean[c] /= positions
-        for p in range(positions):
-            for c in range(channels):
-                squares[c] += (x[n, p, c] - mean[c]) * (x[n, p, c] - mean[c])
-        for c in range(channels):
-            result[0, n, c], result[1, n, c] = mean[c], squares[c] / positions
-    return result
-
-
 @njit(
     f"void({IMAGES}, {IMAGES}, {CORNERS}, {IMAGES}, {CHANNELS}, {CHANNELS}, i2[:, :, :, ::1], i2)",
     parallel=True,

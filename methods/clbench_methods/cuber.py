@@ -59,7 +59,7 @@ class Cuber(Trgp):
         def adjust() -> None:
             for transfer in live.values():
                 transfer.adjust(degenerate=each_step)
-            if network.device.type == "cpu":  # a GPU would have to wait for the answer
+            if network.head(task.index).is_cpu:  # a GPU would have to wait for the answer
                 retire()
 
         def after_epoch() -> None:

@@ -120,6 +120,8 @@ def _spaces(bases: Sequence[Setup], options: TuneOptions) -> tuple[list[search.S
     spaces = [grids[base.method.name] or _declared(base) for base in bases]
     budget = options.trials or max(_size(grid) for grid in grids.values()) or DEFAULT_TRIALS
     for base, space in zip(bases, spaces, strict=True):
+        for point in next(search.grid(_corners(space), budget)):
+            base.changed(point)  # refuses a value that is out of range, before any training
         if 0 < _size(space) < budget:
             fewer = counted(_size(space), "combination")
             log.warning("%s has only %s to try, not %d.", base.method.name, fewer, budget)
@@ -145,6 +147,10 @@ def _declared(base: Setup) -> search.Space:
         if not usable or key not in sources:
             raise UsageError(f"the search space of {name} cannot use {key}: {values!r}.")
     return space
+
+
+def _corners(space: search.Space) -> search.Space:
+    return {key: (v.low, v.high) if isinstance(v, Between) else v for key, v in space.items()}
 
 
 def _size(space: search.Space) -> int:

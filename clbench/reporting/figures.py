@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from importlib.metadata import distribution
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from clbench.reporting.text import printable
 from clbench.spec import RunResult
 
 MOST_ROWS = 20
+_MOST_DETECTORS = 5
 _WIDTH = 8.0
 _COLOURS = (
     "#8c564b #e69f00 #7f3c8d #000000 #56b4e9 #6b6b6b #d62728 #e377c2 "
@@ -29,7 +31,7 @@ _COLOURS = (
 )
 _MARKERS = "<>Dx^+op*d1PXvs234h"
 _DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
-_RING: dict[str, Any] = {"marker": "o", "ls": "none", "mfc": "none", "mec": "0.2", "mew": 0.6}
+_RING: dict[str, Any] = {"marker": "o", "ls": "none", "mfc": "none", "mec": "0.1", "mew": 0.7}
 _RC: dict[Any, Any] = {
     "text.parse_math": False,  # a name with dollar signs stays text
     "font.size": 9,
@@ -89,7 +91,7 @@ class Pens:
 
 
 def draw(board: Board, pens: Pens) -> list[Plot]:
-    rows = board.rows[:MOST_ROWS]
+    rows = _drawn(board.rows)
     memories = [MEASURES[key] for key in ("peak_gpu_mb", "peak_ram_mb", "state_mb")]
     with house_style():
         plots = [
@@ -100,9 +102,18 @@ def draw(board: Board, pens: Pens) -> list[Plot]:
             _against("memory", [m for m in memories if board.has(m)], rows, pens),
             _detector(rows, pens),
         ]
-    cut = f" Only the first {MOST_ROWS} rows are drawn." if rows != board.rows else ""
+    cut = (
+        f" Only {MOST_ROWS} of the {len(board.rows)} rows are drawn." if rows != board.rows else ""
+    )
     prefix = safe_name(f"{board.name}-{board.first.protocol}")
     return [Plot(f"{prefix}-{p.name}", p.caption + cut, p.figure) for p in plots if p]
+
+
+def _drawn(rows: Sequence[Row]) -> list[Row]:
+    """As many rows as stay legible: each method's best, before any method's second."""
+    best = {alike[0] for alike in grouped(rows, lambda row: row.first.method).values()}
+    kept = set(sorted(rows, key=lambda row: row not in best)[:MOST_ROWS])
+    return [row for row in rows if row in kept]
 
 
 def _progress(rows: Sequence[Row], pens: Pens) -> Plot:
@@ -134,7 +145,8 @@ def _chosen_task(rows: Sequence[Row], pens: Pens) -> Plot | None:
         for run, trace in zip(row.runs, by_seed, strict=True):
             tasks = revisits(run)
             axes.plot(tasks, trace[tasks], markersize=3.5, **_RING)
-        axes.margins(x=0.06, y=0.12)
+        axes.margins(x=0.06)
+        _fit_percentages(axes, by_seed)
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         count_tasks(axes)
         _name_panel(axes, row, len(grid))
@@ -145,6 +157,14 @@ def _chosen_task(rows: Sequence[Row], pens: Pens) -> Plot | None:
         "revisit. Each panel has its own scale."
     )
     return Plot("chosen-task", caption, figure)
+
+
+def _fit_percentages(axes: Axes, values: NDArray[np.float64]) -> None:
+    """Span at least two points, so that noise looks small, and keep the ticks within 0 to 100."""
+    low, high = np.nanmin(values), np.nanmax(values)
+    span = max(high - low, 2)
+    bottom = np.clip((low + high - span) / 2, 0, 100 - span)
+    axes.set_ylim(bottom - span / 10, bottom + span * 1.1)
 
 
 def revisits(run: RunResult) -> list[int]:
@@ -201,7 +221,9 @@ def _detector(rows: Sequence[Row], pens: Pens) -> Plot | None:
     traces = {row: found for row in rows if (found := _detections(row))}
     if not traces:
         return None
-    figure, grid = panels(2 * len(traces), 2, height=2.4, sharex=True)
+    cut = f" It shows the first {_MOST_DETECTORS} rows." if len(traces) > _MOST_DETECTORS else ""
+    traces = dict(islice(traces.items(), _MOST_DETECTORS))
+    figure, grid = panels(2 * len(traces), 2, height=1.6 if len(traces) > 1 else 2.6, sharex=True)
     for left, right, (row, runs) in zip(grid[::2], grid[1::2], traces.items(), strict=True):
         for events in runs:
             is_first = events is runs[0]
@@ -225,7 +247,7 @@ def _detector(rows: Sequence[Row], pens: Pens) -> Plot | None:
         "between gradients, and its cumulative sum. A ring marks where the sum passed the dashed "
         "threshold and the detector fired."
     )
-    return Plot("detector", caption, figure)
+    return Plot("detector", caption + cut, figure)
 
 
 def _detections(row: Row) -> list[list[dict[str, Any]]]:
@@ -259,7 +281,9 @@ def legend(figure: Figure, rows: Sequence[Row], pens: Pens, **changes: Any) -> N
     distinct = {row.label: row for row in rows}
     handles = [Line2D([], [], **pens(row, **changes)) for row in distinct.values()]
     labels = [_folded(label, 30) for label in distinct]
-    figure.legend(handles, labels, loc="outside right upper", handlelength=2.6)
+    figure.legend(handles, labels, loc="outside right upper", handlelength=3.6)
+    lines = sum(label.count("\n") + 1 for label in labels)
+    figure.set_figheight(max(figure.get_figheight(), 0.2 * lines + 0.3))
 
 
 def count_tasks(axes: Axes) -> None:
@@ -267,7 +291,9 @@ def count_tasks(axes: Axes) -> None:
 
 
 def _name_panel(axes: Axes, row: Row, count: int) -> None:
-    axes.set_title(_folded(row.label, 100 // min(count, 5)))
+    is_tight = count > 2 and len(row.label) > 18
+    width = 120 // min(count, 5) if is_tight else 45
+    axes.set_title(_folded(row.label, width), fontsize=7 if is_tight else None)
 
 
 def _folded(label: str, width: int) -> str:

@@ -33,11 +33,10 @@ def chosen_tasks(name: str, lines: Sequence["Line"], pens: Pens) -> Plot:
 
 
 def relative_costs(name: str, lines: Sequence["Line"], pens: Pens) -> Plot:
-    by_cost = grouped(lines, lambda line: line.measure)
+    by_cost = grouped((line for line in lines if line.largest), lambda line: line.measure)
     with figures.house_style():
         figure, grid = figures.panels(len(by_cost), len(by_cost), height=2.2, sharey=True)
         for axes, (cost, bars) in zip(grid, by_cost.items(), strict=True):
-            largest = bars[0].largest
             drawn = axes.barh(
                 [line.label for line in bars],
                 [line.relative or 0 for line in bars],
@@ -45,8 +44,8 @@ def relative_costs(name: str, lines: Sequence["Line"], pens: Pens) -> Plot:
             )
             values = ["" if line.relative is None else f"{line.relative:.2f}" for line in bars]
             axes.bar_label(drawn, values, padding=3)
-            scale = f"relative to {cost.text(largest)}" if largest else "not measured"
-            axes.set(xlim=(0, 1.12), xlabel=f"{cost.title}: {scale}")
+            largest = cost.text(bars[0].largest or 0)
+            axes.set(xlim=(0, 1.12), xlabel=f"{cost.title}: relative to {largest}")
         grid[0].invert_yaxis()
     caption = f"{_conditions(lines)}: each cost, relative to the largest of ours."
     return Plot(safe_name(name), caption, figure)

@@ -54,3 +54,11 @@ def test_figures_are_saved_whatever_the_names_and_never_over_each_other(tmp_path
 def test_an_unknown_figure_format_is_refused(tmp_path):
     with pytest.raises(UsageError, match="figure format"):
         Report([result()]).save_figures(tmp_path, "gif")
+
+
+def test_many_rows_of_one_method_do_not_crowd_another_out():
+    runs = [result("leaf", overrides={"h": h}) for h in range(25)]
+    (board,) = make_boards([*runs, result("worst", accuracy=[[1], [1, 1], [1, 1, 1]])], 0)
+    plot = draw(board, Pens(board.rows))[0]
+    assert plot.figure.legends[0].get_texts()[-1].get_text() == "worst"
+    assert "20 of the 26 rows" in plot.caption

@@ -1,0 +1,61 @@
+"""What format 1 stored must open in every later version. Never regenerate `format1/`.
+
+It holds seeds 0 and 1 of OPTIONS: the first finished, and the second stopped after one task.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import clbench
+from clbench import checkpoint, option
+from clbench_methods.wsn import Wsn
+
+OPTIONS = {"methods": "wsn", "seeds": 2, "tasks": 2, "set": {"epochs": 2}, "device": "cpu"}
+IDENTITY = "@IDENTITY@"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return shutil.copytree(Path(__file__).with_name("format1"), tmp_path / "out")
+
+
+@pytest.fixture(params=["as stored", "with a new option"])
+def options(request, monkeypatch, out):
+    class Grown(Wsn.Options):
+        novelty: float = option(0.0, "An option that format 1 never saw.")
+
+    if request.param == "with a new option":
+        monkeypatch.setattr(Wsn, "Options", Grown)
+    return OPTIONS | {"out": out}
+
+
+def test_the_result_loads_whole_and_keeps_its_identity(out, options):
+    (result,) = clbench.run(**options, dry_run=True).results
+    stored = json.loads(next(out.rglob("result.json")).read_text())
+    assert result.identity == IDENTITY
+    assert {key: value for key, value in result.model_dump(mode="json").items() if key in stored} == stored
+
+
+def test_the_checkpoint_continues(out, options):
+    saved = checkpoint.load(next(out.rglob("checkpoint.safetensors")), "cpu")
+    trained = set()
+
+    def callback(run, event):
+        if event["kind"] == "epoch":
+            trained.add((run.seed, event["task"]))
+
+    _, continued = clbench.run(**options, callback=callback).results
+    assert trained == {(1, 1)}
+    assert [continued.accuracy[0]] == json.loads(saved["history"])["accuracy"]
+    assert continued.accuracy[1][0] == continued.accuracy[0][0] > 90
+
+
+def test_a_newer_result_is_refused_and_left_alone(out):
+    path = next(out.rglob("result.json"))
+    path.write_text(newer := path.read_text().replace('"format": 1', '"format": 99'))
+    with pytest.raises(clbench.UsageError, match="newer clbench"):
+        clbench.run(**OPTIONS, out=out)
+    assert path.read_text() == newer

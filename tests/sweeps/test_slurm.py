@@ -1,0 +1,178 @@
+"""The tests marked `slurm` need the Slurm that with_slurm.sh starts, and use no other."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+import clbench
+from clbench import extras, sbatch
+from clbench.launchers import squeue
+from clbench.options import RunOptions
+from sweeps.rig import matrices, until
+
+
+def request(**options):
+    return sbatch.request(RunOptions.load(launcher="slurm", **options))
+
+
+@pytest.mark.parametrize(
+    ("time", "minutes"),
+    [(90, 90), ("5:30", 6), ("4:00:00", 240), ("2-00", 2880), ("1-2:03", 1563), ("1-0:0:1", 1441)],
+)
+def test_time_limits_are_read_as_slurm_reads_them(time, minutes):
+    assert request(slurm={"time": time}).minutes == minutes
+
+
+def test_flags_are_laid_over_the_config_file(tmp_path):
+    config = tmp_path / "cluster.toml"
+    config.write_text('[slurm]\npartition = "a"\nmem = "8G"\ncpus_per_task = 4\nexclusive = true\n')
+    flags = {"partition": "b", "mem": "8G", "exclusive": True, "account": "lab"}
+    assert request(config=config, slurm=["partition=b", "account=lab"]) == (240, 4, False, flags)
+
+
+def test_the_device_follows_the_request_and_not_the_login_node(tmp_path):
+    assert request(device="cuda").flags == {"gpus": "1"}
+    assert request(device="cuda", slurm="gres=gpu:a100:1").flags == {"gres": "gpu:a100:1"}
+    assert not request(slurm="gpus=0").has_gpu
+    listing = clbench.run(launcher="slurm", slurm="gpus=1", dry_run=True, out=tmp_path)
+    assert {run.spec.device for run in listing.unfinished} == {"cuda"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--slurm", "time=soon"], "not a time limit"),
+        (["--slurm", "time=0"], "not a time limit"),
+        (["--slurm", "comment=two\nlines"], "on one line"),
+        (["--slurm", "job_name=mine"], "clbench must decide"),
+        (["--slurm", "cpus-per-task=2", "--threads", "3"], "equal any --threads"),
+        (["--device", "cuda:1"], "Slurm chooses"),
+        (["--out", "100%"], "its path has a %"),
+        ([], "slurm-client"),
+    ],
+)
+def test_bad_requests_are_refused(cli, tmp_path, monkeypatch, flags, cause):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    outcome = cli("run", "--launcher", "slurm", *flags)
+    assert (outcome.status, cause in outcome.err) == (2, True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_submitit_is_named(cli, monkeypatch):
+    monkeypatch.setattr(squeue, "is_installed", lambda: True)
+    monkeypatch.setattr(extras, "find_spec", lambda module: None)
+    outcome = cli("run", "--launcher", "slurm")
+    assert (outcome.status, "pip install submitit" in outcome.err) == (2, True)
+
+
+def slurm(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
+
+
+def submitted():
+    return set(slurm("squeue", "--array", "--states=all", "--noheader", "--format=%i"))
+
+
+@pytest.fixture
+def cluster(rig):
+    """Gives the ids of the jobs that the test has submitted so far."""
+    if os.environ.get("CLBENCH_TEST_SLURM", "") != os.environ.get("SLURM_CONF"):
+        pytest.skip("run it with `make test-slurm`")
+    earlier = submitted()
+    yield lambda: sorted(submitted() - earlier)
+    slurm("scancel", "--me")
+
+
+@pytest.mark.slurm
+def test_an_array_finishes_and_a_repeat_submits_nothing(cli, rig, cluster):
+    flags = "run", *rig.flags(seeds=4), "--launcher", "slurm", "--slurm", "comment=it's $HOME; é"
+    flags += "--data-dir", rig.folder / "données"
+    rig.order(pause=1)
+    detached = cli(*flags, "--detach")
+    assert detached.status == 0
+    assert "Prepared digits" in detached.err
+    assert detached.err.count("Submitted") == 2  # this Slurm's arrays hold three
+    assert len(jobs := cluster()) == 4
+    assert slurm("squeue", "-h", "-j", jobs[0], "-o", "%k") == ["it's", "$HOME;", "é"]
+
+    until(lambda: len(rig.paused()) == 2)
+    assert clbench.status(rig.out).counts == {"running": 2, "queued": 2}
+    assert "4 of 4 runs are already queued or running" in cli(*flags, "--detach").err
+    rig.order()
+    waited = cli(*flags)
+    assert (waited.status, "4 seeds" in waited.out) == (0, True)
+    assert cli(*flags).status == 0
+    assert cluster() == jobs
+    assert rig.learned() == [0] * 4 + [1] * 4 + [2] * 4
+    assert matrices(rig.out) == rig.unbroken(seeds=4)
+
+
+@pytest.mark.slurm
+def test_requeued_jobs_continue_to_the_same_matrix(rig, cluster):
+    rig.order(pause=2)
+    rig.run(seeds=2, launcher="slurm", detach=True)
+    until(lambda: len(rig.paused()) == 2)
+    first_lives, (pre_empted, out_of_time) = set(rig.paused()), cluster()
+    slurm("scontrol", "requeue", pre_empted)
+    slurm("scancel", "--signal=USR2", out_of_time)  # what Slurm sends before the time limit
+    until(lambda: len(set(rig.paused()) - first_lives) == 2)
+    rig.order()
+
+    starts = []
+    report = rig.run(
+        seeds=2,
+        launcher="slurm",
+        callback=lambda run, event: event["kind"] == "started" and starts.append(event["task"]),
+    )
+    assert not report.unfinished
+    assert cluster() == [pre_empted, out_of_time]
+    assert rig.learned() == [0, 0, 1, 1, 2, 2]
+    assert set(starts) <= {0, 2}
+    assert matrices(rig.out) == rig.unbroken(seeds=2)
+
+
+@pytest.mark.slurm
+def test_a_killed_job_fails_alone_with_its_log_and_is_submitted_again(cli, rig, cluster):
+    flags = "run", *rig.flags(seeds=2), "--launcher", "slurm"
+    rig.order(die_once=1)
+    assert cli(*flags).status == 1
+    status = clbench.status(rig.out)
+    assert status.counts == {"done": 1, "failed": 1}
+    (failed,) = [run for run in status.runs if run.state == "failed"]
+    assert "ended as FAILED with no result" in failed.detail
+    assert "Killed" in failed.log.read_text(encoding="utf-8")
+
+    assert cli(*flags).status == 0
+    assert len(cluster()) == 3
+    assert rig.learned() == [0, 0, 1, 1, 2, 2]
+
+
+@pytest.mark.slurm
+def test_an_interrupted_wait_leaves_its_jobs_and_a_cancelled_job_shows(rig, cluster):
+    flags = "--launcher", "slurm", "--slurm", "partition=closed"
+    command = rig.start("run", *rig.flags(), *flags)
+    until(lambda: "Submitted" in command.err)
+    command.signal_group(signal.SIGINT)
+    assert command.wait() == 130
+    assert clbench.status(rig.out).counts == {"queued": 1}
+    slurm("scancel", *cluster())
+    (run,) = clbench.status(rig.out).runs
+    assert (run.state, "CANCELLED" in run.detail) == ("failed", True)
+
+
+@pytest.mark.slurm
+def test_slurms_refusal_is_passed_on(cli, rig, cluster):
+    outcome = cli("run", *rig.flags(), "--launcher", "slurm", "--slurm", "partition=nowhere")
+    assert (outcome.status, "invalid partition" in outcome.err) == (2, True)
+    assert clbench.status(rig.out).counts == {"missing": 1}
+
+
+@pytest.mark.slurm
+def test_tuning_on_slurm_chooses_as_it_does_locally(rig, cluster):
+    options = {"methods": [rig.method], "tasks": 1, "threads": 1, "grid": {"lr": [1e30, 0.01]}}
+    there = clbench.tune(**options, out=rig.out, launcher="slurm")
+    assert len(cluster()) == 2
+    assert "diverged" in there.trials[0].error
+    assert there.trials == clbench.tune(**options, out=rig.out / "here", isolate=True).trials

@@ -34,7 +34,8 @@ def describe(error: BaseException) -> str:
         place = f"{error.filename}, line {error.lineno}: {error.text.strip()}"
         return f"{type(error).__name__}: {error.msg}\n  {place}"
     summary = f"{type(error).__name__}: {error}"
-    libraries = [Path(__file__).parent, *map(sysconfig.get_path, ("stdlib", "purelib", "scripts"))]
+    libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "scripts")]
+    libraries.append(str(Path(__file__).parent))
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if frame.line and not any(map(Path(frame.filename).is_relative_to, libraries)):
             return f"{summary}\n  {frame.filename}, line {frame.lineno}: {frame.line}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from clbench.api.backbone import Backbone
 from clbench.api.method import Method
@@ -126,7 +126,7 @@ def require_free_name(name: str, source: str, cls: type | None = None) -> None:
             raise clash("method", name, origin(point), source)
 
 
-def dataset(reference: Reference | Path) -> Found[Benchmark]:
+def dataset(reference: Reference | Path) -> Found[Benchmark[Any]]:
     """A registered name wins over a folder of that name, which `./NAME` reaches."""
     if isinstance(reference, type):
         name = getattr(reference, "name", _snake(reference))

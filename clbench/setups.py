@@ -21,7 +21,7 @@ DATA, BACKBONE = "data", "backbone"
 @dataclass(frozen=True)
 class Setup:
     method: Found[Method]
-    dataset: Found[Benchmark]
+    dataset: Found[Benchmark[Any]]
     backbone: Found[Backbone]
     # By the prefix of their keys in `--set`: "" for the method's, "data." and "backbone.".
     resolved: dict[str, Resolved[Settings]]

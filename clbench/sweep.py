@@ -91,7 +91,8 @@ def execute(
         log.info("%d of %d runs are already done.", len(jobs) - len(missing), len(jobs))
     if not missing:
         return {}
-    errors, tell = {}, guarded(callback) if callback else None
+    errors: dict[str, str] = {}
+    tell = guarded(callback) if callback else None
 
     def observe(job: Job, event: Event) -> None:
         show(job, event)

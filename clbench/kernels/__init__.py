@@ -27,6 +27,7 @@ def _compiled(name: str, threads: int) -> ModuleType:
         import numba
 
         module = import_module(f"{__name__}.{name}")
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        most = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+        numba.set_num_threads(min(threads, most))
         torch.set_num_threads(threads)  # starting numba's pool resets the OpenMP count they share
     return module

@@ -32,7 +32,7 @@ def forward(
     """Write each window's largest value, the x that it came from, and its corner."""
     images, rows, columns, channels = out.shape
     for n in prange(images):
-        draws = noise[min(np.int64(n), len(noise) - 1)]  # without dropout, one image's will do
+        draws = noise[np.int64(n) % len(noise)]  # without dropout, one image's will do
         for i in range(rows):
             for j in range(columns):
                 for c in range(channels):

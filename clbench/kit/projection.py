@@ -45,9 +45,8 @@ class Constraint:
             return out if layer.bias is None else out + layer.bias
         rows = _ProjectedGradient.apply(weight.flatten(1), self._projector)
         effective = self._scaled_weight(rows).view(weight.shape)
-        if isinstance(layer, nn.Linear):
-            return F.linear(x, effective, layer.bias)
-        return layer._conv_forward(x, effective, layer.bias)
+        apply = F.linear if isinstance(layer, nn.Linear) else layer._conv_forward
+        return apply(x, effective, layer.bias)
 
     def _scaled_weight(self, weight: Tensor) -> Tensor:
         effective = weight

@@ -102,7 +102,7 @@ class Reproduction(Report):
             label = labelled(label, row.variant if row and label != LARGEST else "")
             return Line(arm, measure, label, row, theirs, unlike, max(costs.values(), default=None))
 
-        rows = [(arm, row) for arm in arms for row in self._rows[id(arm)] or [None]]
+        rows = [(arm, row) for arm in arms for row in (*self._rows[id(arm)],) or (None,)]
         hardware = self._experiment.hardware
         costs = {r: m for _, r in rows if hardware and r and (m := r.summary(measure).mean)}
         yield from (line(arm, arm.label, row, arm.departures) for arm, row in rows)
@@ -163,7 +163,8 @@ class Reproduction(Report):
         header = ["Metric", "Method", "Seeds", "Ours", "Relative", "Published", "Difference"]
         body = [_cells(line) for line in lines]
         if not experiment.hardware:
-            for cells in (header, *body):
+            del header[4]
+            for cells in body:
                 del cells[4]
         reasons = dict.fromkeys(reason for line in lines for reason in line.departures)
         benchmark = PAPER.benchmarks.get(spec.dataset)

@@ -124,7 +124,7 @@ class Transfer:
 
     def protected(self) -> Tensor:
         """The columns of M_P: those that any task in regime 1 or 2 uses."""
-        return self.used_by_others | (self.uses & ~self.active[:, None]).any(0)
+        return torch.logical_or(self.used_by_others, (self.uses & ~self.active[:, None]).any(0))
 
     def adjust(self, *, degenerate: bool) -> None:
         """Add the penalty's gradient λ·D·B_jᵀ/‖D‖, then G ← G − G M_P M_Pᵀ."""

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+
 from helpers import ROOT, Environment
 
 pytestmark = pytest.mark.slow
@@ -33,5 +34,7 @@ def test_it_runs_outside_the_checkout(tmp_path, source):
     assert "leaf" in environment.run("clbench", "run", "--seeds", "1")
     assert "<table" in environment.run("clbench", "report", "--format", "html", "--no-figures")
     assert "250 runs" in environment.run("clbench", "reproduce", "table1", "--dry-run")
-    home = environment.run("python", "-c", "import clbench_methods; print(clbench_methods.__file__)")
+    home = environment.run(
+        "python", "-c", "import clbench_methods; print(clbench_methods.__file__)"
+    )
     assert home.startswith(str(environment.packages))

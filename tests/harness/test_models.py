@@ -46,10 +46,14 @@ def test_state_that_cannot_be_saved_is_named(tmp_path):
 
 def test_what_is_saved_does_not_grow_with_the_data_but_for_a_buffer(tmp_path):
     def size(method, count):
-        return checkpoint.megabytes(checkpoint.load(kept(tmp_path / f"{method}{count}", method, count), CPU))
+        return checkpoint.megabytes(
+            checkpoint.load(kept(tmp_path / f"{method}{count}", method, count), CPU)
+        )
 
     assert size("wsn", 100) == size("wsn", 1000)
-    buffered = (1000 - 100) * 0.8 / 2 * (8 * 8 + 8)  # task 0's images and labels, less the test fifth
+    buffered = (
+        (1000 - 100) * 0.8 / 2 * (8 * 8 + 8)
+    )  # task 0's images and labels, less the test fifth
     assert size("leaf", 1000) - size("leaf", 100) == pytest.approx(buffered / 2**20)
 
 

@@ -47,7 +47,9 @@ def test_a_config_file_as_people_save_it_equals_a_clean_one(tmp_path):
     clean.write_text('methods = ["wsn", "leaf"]\nchosen_task = 1\nprotocol = "fast"\n')
     text = 'Methods = "wsn, leaf,"\r\n\r\nchosen-task = "1"\r\nPROTOCOL = "Fast"\r\n'
     messy.write_text(text, encoding="utf-8-sig", newline="")
-    first, second = (RunOptions.load(config=p).model_dump(exclude={"config"}) for p in (clean, messy))
+    first, second = (
+        RunOptions.load(config=p).model_dump(exclude={"config"}) for p in (clean, messy)
+    )
     assert first == second
 
 

@@ -14,7 +14,7 @@ from clbench import checkpoint, option
 from clbench_methods.wsn import Wsn
 
 OPTIONS = {"methods": "wsn", "seeds": 2, "tasks": 2, "set": {"epochs": 2}, "device": "cpu"}
-IDENTITY = "@IDENTITY@"
+IDENTITY = "54897423d4916556"
 
 
 @pytest.fixture
@@ -36,7 +36,9 @@ def test_the_result_loads_whole_and_keeps_its_identity(out, options):
     (result,) = clbench.run(**options, dry_run=True).results
     stored = json.loads(next(out.rglob("result.json")).read_text())
     assert result.identity == IDENTITY
-    assert {key: value for key, value in result.model_dump(mode="json").items() if key in stored} == stored
+    assert {
+        key: value for key, value in result.model_dump(mode="json").items() if key in stored
+    } == stored
 
 
 def test_the_checkpoint_continues(out, options):

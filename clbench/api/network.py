@@ -148,7 +148,7 @@ class Network(nn.Module):
         try:
             with torch.no_grad():
                 features = self.features(torch.zeros(2, *self.shape), 0)
-        except RuntimeError as error:
+        except (RuntimeError, AssertionError) as error:  # timm asserts its sizes
             raise UsageError(f"the backbone cannot take images of {self.shape}: {error}") from error
         if features.ndim != 2:
             raise UsageError(f"a trunk must give one row an image, not {tuple(features.shape)}.")

@@ -63,7 +63,7 @@ def test_list_has_a_line_for_everything(cli):
 
 def test_names_match_as_the_papers_spell_them(cli):
     names = "--methods", "A-GEM, LEAF_NCD,Ada-QPackNet", "--dataset", "CIFAR100-SC,5-Dataset"
-    lines = cli("run", *names, "--seeds", 1, "--dry-run").out.splitlines()[2:-2]
+    lines = cli("run", *names, "--seeds", 1, "--dry-run").out.split("\n\n")[0].splitlines()[2:]
     assert {tuple(line.split()[1:3]) for line in lines} == {
         (method, dataset)
         for method in ("agem", "leaf_ncd", "ada_qpacknet")

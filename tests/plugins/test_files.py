@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import clbench
@@ -29,11 +30,13 @@ def planned_hash(method="mine.py"):
 
 
 def test_a_new_method_learns_and_forgets_less_than_finetuning(mine):
-    plain, own = clbench.run(methods="finetune,mine.py", seeds=1).results
+    results = clbench.run(methods="finetune,mine.py", seeds=5).results
+    plain, own = ([run for run in results if run.method == name] for name in ("finetune", "mine"))
 
-    assert (plain.method, own.method) == ("finetune", "mine")
-    assert sum(own.accuracy[-1]) > sum(plain.accuracy[-1]) > 5 * 70
-    assert [event["task"] for event in own.events] == [0, 1, 2, 3, 4]
+    assert (
+        np.mean([run.accuracy[-1] for run in own]) > np.mean([r.accuracy[-1] for r in plain]) > 70
+    )
+    assert [event["task"] for event in own[0].events] == [0, 1, 2, 3, 4]
 
 
 def test_new_method_never_overwrites(cli, mine):

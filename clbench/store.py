@@ -102,6 +102,7 @@ class RunFolder:
         # The mark goes last, so that it shows when a kill cut this short.
         for path in (
             *self.path.glob(".*.partial"),
+            *self.path.glob(".tmp*"),  # safetensors' own scratch files
             self.checkpoint,
             self.error_log,
             self.unfinished,

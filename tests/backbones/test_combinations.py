@@ -39,7 +39,6 @@ def test_every_method_has_settings(dataset, protocol):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_learns_on_every_backbone(method, backbone):
     run = finished(method, backbone, {"epochs": 3})
-    print("ACC", method, backbone, run.history.accuracy)
     assert run.history.accuracy[-1][-1] > 75
 
 

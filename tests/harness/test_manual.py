@@ -32,7 +32,7 @@ def test_the_examples_run(cli, page):
     for name, text in documented_files(page).items():
         Path(name).write_text(text, encoding="utf-8")
     if page.stem in ("reports", "clusters"):  # they start from stored runs
-        for out in ("results", "results/reference"):
+        for out in ("results", "shared-results"):
             clbench.run(methods="wsn,leaf", seeds=1, set={"epochs": 1}, out=out)
 
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():

@@ -54,7 +54,7 @@ def require_writable(folder: Path) -> None:
 
 def require_format(path: Path, found: object, newest: int) -> None:
     if not isinstance(found, int):
-        raise DamagedFile(f"{path} is damaged: it has no format number.")
+        raise DamagedFile(f"{path} is damaged: it has no format number (found {found!r}).")
     if found > newest:
         raise UsageError(f"{path} has format {found}, from a newer clbench. Upgrade to read it.")
 

@@ -30,6 +30,7 @@ class Job:
     device: str
     threads: int | None
     keep_model: bool
+    joint: bool  # learns all tasks at once
     tensorboard: bool = False
 
 
@@ -71,6 +72,7 @@ def plan(options: RunOptions, *, prepare: bool = False, only: Sequence[Setup] = 
                 device=device,
                 threads=threads,
                 keep_model=options.keep_model,
+                joint=setup.method.cls.traits.joint,
                 tensorboard=options.tensorboard,
             )
     return sorted(jobs.values(), key=lambda job: job.spec.seed)

@@ -36,7 +36,8 @@ class _Active:
     def seconds_left(self, epoch: Event, tasks: int) -> float:
         """Until a task has finished, this assumes that none stops early."""
         a_task = fmean(self.task_seconds or [epoch["epochs"] * epoch["seconds"]])
-        in_this_task = max(a_task - epoch["epoch"] * epoch["seconds"], 0)
+        next_epoch = epoch["seconds"] if epoch["epoch"] < epoch["epochs"] else 0
+        in_this_task = max(a_task - epoch["epoch"] * epoch["seconds"], next_epoch)
         return float(in_this_task + (tasks - epoch["task"] - 1) * a_task)
 
     def outcome(self, ending: Event) -> str:
@@ -88,12 +89,11 @@ class Progress:
         self.live.update(Text("\n".join(f"{r.title}: {r.status}" for r in self.active.values())))
 
     def _epoch(self, job: Job, run: _Active, event: Event) -> None:
-        left = run.seconds_left(event, job.spec.tasks)
+        left = run.seconds_left(event, 1 if job.joint else job.spec.tasks)
+        task = "all tasks" if job.joint else f"task {event['task'] + 1}/{job.spec.tasks}"
         epoch = f"{event['label']} epoch {event['epoch']}/{event['epochs']}".lstrip()
-        run.status = (
-            f"task {event['task'] + 1}/{job.spec.tasks}, {epoch},"
-            f" validation {event['validation_accuracy']:.1f}%, {duration(left)} left"
-        )
+        validation = f"validation {event['validation_accuracy']:.1f}%"
+        run.status = f"{task}, {epoch}, {validation}, {duration(left)} left"
         if left > LONG_RUN_SECONDS and job.spec.device == "cpu" and not self.warned:
             self.warned = True
             fast = " --protocol fast trains 10 epochs a task." * (job.spec.protocol != "fast")

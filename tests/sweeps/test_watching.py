@@ -48,6 +48,25 @@ def test_a_long_cpu_run_says_so_once_after_its_first_epoch(capsys, protocol):
     assert "takes about" not in capsys.readouterr().err
 
 
+def status(method, *events):
+    (job,) = plan(RunOptions.load(methods=method, seeds=1))
+    with progress.Progress([job]) as show:
+        for event in events:
+            show(job, event)
+        return show.active[job.spec.identity].status
+
+
+def test_a_joint_run_has_only_its_own_epochs_left():
+    shown = status("multitask", EPOCH | {"task": 0, "epoch": 190, "seconds": 2.0})
+    assert shown == "all tasks, epoch 190/200, validation 50.0%, 20 s left"
+
+
+def test_a_last_task_that_outlasts_the_others_still_has_time_left():
+    earlier = {"kind": "task", "seconds": 30.0}
+    shown = status("wsn", earlier, EPOCH | {"task": 4, "epoch": 5, "seconds": 12.0})
+    assert shown.endswith(", 12 s left")
+
+
 def test_tensorboard_and_the_callback_get_the_same_events(rig):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

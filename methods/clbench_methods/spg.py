@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from clbench import Method, Preset, Task
 from clbench.kit import fit
-from clbench_methods.benchmarks import CIFAR, PUBLISHED, leaf_epochs
+from clbench_methods.benchmarks import PUBLISHED, leaf_epochs
 from clbench_methods.sgd import SGD_RATES, PlainSgd
 
 CODE = "SPG's code"
@@ -26,9 +26,10 @@ class Spg(Method):
     Options = PlainSgd
     options: PlainSgd
     presets = (
-        Preset("ours", lr=0.25),
+        # The code's 0.25 suits its own network, and costs 16 points or more on our AlexNet.
+        Preset("ours", lr=0.05),
+        Preset("ours", None, "digits", lr=0.25),
         Preset(CODE, monitor="loss"),
-        Preset(CODE, None, CIFAR, lr=0.25),
         Preset(CODE, "paper", PUBLISHED, **PLATEAU),
         *leaf_epochs("ours"),
     )

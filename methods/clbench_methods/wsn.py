@@ -29,7 +29,8 @@ SCHEDULE = (
     Preset("ours", None, "digits", lr=0.01, monitor="loss"),
     *leaf_epochs(CODE),
     Preset(CODE, "paper", PUBLISHED, schedule="plateau", lr=1e-3, patience=6, min_lr=1e-5),
-    Preset(CODE, "paper", MINI + FIVE, lr=0.1),
+    # LEAF's code gives Adam 0.1 on these two, which is far worse on validation data.
+    Preset("WSN's paper", "paper", MINI + FIVE, lr=1e-3),
     Preset(CODE, "paper", MINI, patience=5),
     Preset(CODE, "paper", TINY, batch_size=10, min_lr=1e-6),
 )

@@ -22,7 +22,6 @@ BACKBONES = [
 ]
 PER_TASK = {"backbone.norm": "per_task"}
 ADJUSTED = {
-    ("spg", "lenet"): {"lr": 0.05},  # its own rate diverges without batch norm
     ("cuber", "tinynet"): {"epochs": 6},  # at first the penalty outweighs the faint gradient
 }
 

@@ -93,9 +93,10 @@ class _Followed:
             self.ended = True
             if is_done(self.job):
                 yield {"kind": "skipped"}
+            elif error := self.job.folder.mark(self.job.spec).error:
+                yield {"kind": "failed", "error": error}
             else:
-                mark = self.job.folder.mark(self.job.spec)
-                yield fail(self.job, mark.error or self._obituary(listed))
+                yield fail(self.job, self._obituary(listed))
 
     def _obituary(self, listed: squeue.SlurmJob | None) -> str:
         return f"{squeue.lost(listed)} Its log is {self.job.folder.slurm_log(self.ticket)}"

@@ -59,10 +59,13 @@ def attempt_alone(job: Job, listen: Listener, *, wait: bool) -> None:
     listen(attempt(job, listen, wait=wait, own_process=True))
 
 
-def fail(job: Job, error: str, details: str = "") -> Event:
+def fail(job: Job, error: str, trace: str = "") -> Event:
     with suppress(OSError):  # the failure may be that the disk is full
         job.folder.mark_unfinished(job.spec, error)
-        write_text(job.folder.error_log, details or error)
+        if trace:
+            write_text(job.folder.error_log, trace)
+        else:  # an earlier attempt's would mislead, and hide Slurm's log
+            job.folder.error_log.unlink(missing_ok=True)
     return {"kind": "failed", "error": error}
 
 

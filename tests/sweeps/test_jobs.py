@@ -56,6 +56,18 @@ def test_a_killed_worker_fails_only_its_run(rig):
     assert ["killed by signal 9" in run.error for run in report.unfinished] == [True]
 
 
+def test_a_kill_is_not_explained_by_an_earlier_attempts_traceback(rig):
+    rig.order(misspelt=0)
+    rig.run(isolate=True)
+    (raised,) = clbench.status(rig.out).runs
+    assert "KeyError: 'misspelt'" in raised.log.read_text(encoding="utf-8")
+
+    rig.order(die=0)
+    rig.run(isolate=True)
+    (killed,) = clbench.status(rig.out).runs
+    assert ("killed by signal 9" in killed.detail, killed.log) == (True, None)
+
+
 def test_peak_ram_excludes_an_earlier_runs(rig):
     heavy, light = rig.run(tasks=1, set={"ballast_mb": [400, 0]}, isolate=True).results
     assert heavy.settings["ballast_mb"] == 400

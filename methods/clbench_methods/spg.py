@@ -26,7 +26,7 @@ class Spg(Method):
     Options = PlainSgd
     options: PlainSgd
     presets = (
-        # The code's 0.25 suits its own network, and costs 16 points or more on our AlexNet.
+        # The code's 0.25 suits its own network, and costs about 16 points on our AlexNet.
         Preset("ours", lr=0.05),
         Preset("ours", None, "digits", lr=0.25),
         Preset(CODE, monitor="loss"),

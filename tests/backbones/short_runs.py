@@ -34,12 +34,12 @@ def patterns(each, seed):
 EASY = from_tensors(*patterns(10, 1), *patterns(32, 2), name="easy")
 
 
-def started(method, backbone, settings=(), dataset=EASY, **options):
+def started(method, backbone, settings=(), dataset=EASY, seed=0, **options):
     options = RunOptions.load(
         methods=method,
         dataset=dataset,
         backbone=backbone,
-        seeds=1,
+        seed_list=[seed],
         device="cpu",
         set={"epochs": 2, "batch_size": 6, **dict(settings)},
         **options,

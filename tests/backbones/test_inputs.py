@@ -31,6 +31,18 @@ def test_class_sorted_and_shuffled_copies_give_the_same_result(tmp_path):
     assert test.y.diff().count_nonzero() > 16  # batch statistics need the classes mixed
 
 
+def test_all_methods_of_a_seed_get_one_split_and_one_initial_network():
+    def given(method, seed=0):
+        run = started(method, "mlp", seed=seed)
+        task = run.load(1)
+        return task.train.x, task.validation.x, *run.method.network.parameters()
+
+    first = given("finetune")
+    for method in METHODS:
+        assert all(map(torch.equal, first, given(method))), method
+    assert not any(map(torch.equal, first, given("finetune", seed=1)))
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_augmentation_never_touches_evaluation(method, monkeypatch):
     augmented = type("Augmented", (EASY,), {"crop_padding": 4, "flip": True})

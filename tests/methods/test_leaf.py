@@ -154,10 +154,11 @@ def test_keep_if_better_undoes_a_revisit_that_did_not_help():
     assert torch.equal(toys.logits(method, 0), chosen)
 
 
-def test_a_task_costs_the_same_however_many_came_before():
-    method = toys.build(Wsn, lambda: toys.network(toys.dense, classes=[3] * 40), epochs=1)
+@pytest.mark.parametrize("tasks", [40, pytest.param(400, marks=pytest.mark.slow)])
+def test_a_task_costs_the_same_however_many_came_before(tasks):
+    method = toys.build(Wsn, lambda: toys.network(toys.dense, classes=[3] * tasks), epochs=1)
     operations, sizes = [], []
-    for task in range(40):
+    for task in range(tasks):
         with toys.Operations() as seen:
             toys.learn(method, task)
         operations.append(len(seen.names))

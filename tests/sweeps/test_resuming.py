@@ -3,9 +3,11 @@
 import csv
 import shutil
 
+import numpy as np
 import pytest
 
 import clbench
+from clbench.data import from_tensors
 from clbench.store import read_result
 from sweeps.rig import matrices
 
@@ -60,6 +62,20 @@ def test_an_interrupted_call_keeps_its_work_and_writes_the_leaderboard(rig, capl
     rig.learned()
     rig.run(seeds=2)
     assert rig.learned() == [1, 2]
+
+
+def test_forty_tasks_stay_in_numeric_order_through_a_checkpoint(tmp_path):
+    labels = np.arange(80).repeat(10)
+    images = np.random.default_rng(0).integers(256, size=(len(labels), 4, 4))
+    options = {"methods": "wsn", "seeds": 1, "set": {"epochs": 1, "data.tasks": 40}}
+    options |= {"dataset": from_tensors(images, labels), "out": tmp_path, "keep_model": True}
+    with pytest.raises(KeyboardInterrupt):
+        clbench.run(**options, callback=interrupt_after(24))
+    (run,) = clbench.run(**options).results
+    assert run.accuracy[-1] == [row[-1] for row in run.accuracy]
+    assert len(set(run.accuracy[-1])) > 2
+    model = clbench.load_model(next(tmp_path.rglob("model.safetensors")))
+    assert model.class_names == [(str(2 * task), str(2 * task + 1)) for task in range(40)]
 
 
 def test_more_seeds_train_only_the_new_ones(rig):

@@ -1,7 +1,7 @@
 """Turning a command's options into the list of its runs."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,12 +34,17 @@ class Job:
     tensorboard: bool = False
 
 
-def plan(options: RunOptions, *, prepare: bool = False, only: Sequence[Setup] = ()) -> list[Job]:
-    """The runs, a seed at a time, so that an interrupted sweep still compares all its methods.
+def plan(*sweeps: RunOptions, prepare: bool = False, only: Sequence[Setup] = ()) -> list[Job]:
+    """Each run once, a seed at a time, so that an interrupted sweep still compares all its methods.
 
     Bad options are refused before `prepare` downloads any data that is missing. `only` takes the
     place of the setups that the options name.
     """
+    jobs = {job.spec.identity: job for sweep in sweeps for job in _jobs(sweep, prepare, only)}
+    return sorted(jobs.values(), key=lambda job: job.spec.seed)
+
+
+def _jobs(options: RunOptions, prepare: bool, only: Sequence[Setup]) -> Iterator[Job]:
     (device, *_), threads = place(options)
     cache = cache_folder(options.data_dir)
     benchmarks: dict[str, Benchmark[Any]] = {}
@@ -57,12 +62,11 @@ def plan(options: RunOptions, *, prepare: bool = False, only: Sequence[Setup] = 
             benchmark.prepare()
     fingerprints = {key: benchmark.fingerprint() for key, benchmark in benchmarks.items()}
 
-    jobs = {}
     for setup, key in pairs:
         unseeded = _spec(setup, options, device, benchmarks[key].task_count, fingerprints[key])
         for seed in options.all_seeds:
             spec = unseeded.model_copy(update={"seed": seed})
-            jobs[spec.identity] = Job(
+            yield Job(
                 spec=spec,
                 settings=setup.values(),
                 folder=RunFolder.of(options.out.absolute(), spec),
@@ -75,7 +79,6 @@ def plan(options: RunOptions, *, prepare: bool = False, only: Sequence[Setup] = 
                 joint=setup.method.cls.traits.joint,
                 tensorboard=options.tensorboard,
             )
-    return sorted(jobs.values(), key=lambda job: job.spec.seed)
 
 
 def _check_task_numbers(options: RunOptions, dataset: str, count: int) -> None:

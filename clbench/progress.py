@@ -11,9 +11,10 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from clbench.phrases import labelled
 from clbench.planning import Job
+from clbench.reporting.boards import variants_by_group
 from clbench.spec import Event
-from clbench.states import variants
 from clbench.watching import ENDINGS
 
 QUIET_SECONDS = 15  # between plain lines
@@ -51,7 +52,7 @@ class _Active:
 class Progress:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.total, self.ended = len(jobs), 0
-        self.variants = variants(job.spec for job in jobs)
+        self.variants = variants_by_group(job.spec for job in jobs)
         self.active: dict[str, _Active] = {}
         self.console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self.live = Live(console=self.console, transient=True, redirect_stdout=False)
@@ -73,7 +74,7 @@ class Progress:
             return
         if key not in self.active:
             number, variant = self.ended + len(self.active) + 1, self.variants[job.spec.group]
-            name = f"{job.spec.label} ({variant})" if variant else job.spec.label
+            name = labelled(job.spec.label, variant)
             self.active[key] = _Active(f"[{number}/{self.total}] {name}")
         run = self.active[key]
         if kind == "started" and event["task"]:

@@ -15,6 +15,7 @@ from clbench.api.method import Method
 from clbench.data.benchmark import Benchmark
 from clbench.data.folder import image_folder
 from clbench.errors import UsageError, unknown
+from clbench.names import spelling
 from clbench.plugins import blaming, import_file
 from clbench.settings import Preset, Settings
 from clbench.spec import Traits
@@ -30,11 +31,6 @@ class Found(Generic[T]):
     cls: type[T]
     reference: Reference  # finds it again in another process, from any folder
     origin: str
-
-
-def spelling(name: str) -> str:
-    """The same for `A-GEM` and `agem`."""
-    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def _holds(kind: type) -> Callable[[object], bool]:

@@ -11,8 +11,9 @@ from clbench.api.method import Method
 from clbench.api.training import FAST
 from clbench.data.benchmark import Benchmark
 from clbench.errors import UsageError, unknown
+from clbench.names import spelling
 from clbench.options import FROM_FILE, RunOptions
-from clbench.registry import Found, spelling
+from clbench.registry import Found
 from clbench.settings import Assignment, Preset, Resolved, Settings, resolve
 
 DATA, BACKBONE = "data", "backbone"

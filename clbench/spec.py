@@ -97,7 +97,7 @@ class History(BaseModel):
     per_task: list[TaskCost] = []
     events: list[Event] = []  # each has a `kind` and the `task` that was being learned
     curves: list[Curve] = []
-    hardware: str = ""
+    hardware: str = ""  # costs are pooled only where it is equal. It counts a CPU's threads
     shared_device: bool = False  # other runs used the device meanwhile, so times are inflated
 
 

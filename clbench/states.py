@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -15,14 +15,13 @@ from clbench import store
 from clbench.claims import is_claimed
 from clbench.errors import UsageError
 from clbench.launchers import squeue
-from clbench.reporting.boards import assignment, counted, grouped
-from clbench.reporting.text import printable
+from clbench.phrases import counted, printable
+from clbench.reporting.boards import variants_by_group
 from clbench.spec import RunSpec
 from clbench.store import RunFolder
 
 State = Literal["done", "running", "queued", "failed", "missing"]
 STATES: tuple[State, ...] = get_args(State)
-_MAY_DIFFER = RunSpec.model_fields.keys() - {"seed", "overrides"}
 log = logging.getLogger("clbench")
 
 
@@ -45,7 +44,7 @@ class Status:
 
     def render(self) -> str:
         """A line for each run, with those that need attention last, above the totals."""
-        variant = variants(run.spec for run in self.runs)
+        variant = variants_by_group(run.spec for run in self.runs)
         rows = [
             {
                 "State": state,
@@ -122,16 +121,3 @@ def survey(runs: Sequence[tuple[RunFolder, RunSpec]]) -> Iterator[RunState]:
 
 def _order(run: RunState) -> tuple[object, ...]:
     return STATES.index(run.state), run.folder.parent, run.spec.seed
-
-
-def variants(specs: Iterable[RunSpec]) -> dict[str, str]:
-    """For each group, what sets it apart from the others of its method, dataset and protocol."""
-    named = {}
-    groups = {spec.group: spec for spec in specs}
-    for alike in grouped(groups.values(), lambda s: (s.method, s.dataset, s.protocol)).values():
-        tables = [s.model_dump(include=_MAY_DIFFER) | s.overrides for s in alike]
-        keys = sorted({key for table in tables for key in table})
-        varied = [key for key in keys if len({repr(t.get(key, ...)) for t in tables}) > 1]
-        for spec, table in zip(alike, tables, strict=True):
-            named[spec.group] = ", ".join(assignment(k, table[k]) for k in varied if k in table)
-    return named

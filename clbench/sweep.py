@@ -52,18 +52,25 @@ def run(*, isolate: bool = False, callback: Callback | None = None, **options: A
     is measured. `callback(run, event)` is called in this process, under any launcher.
     """
     resolved = RunOptions.load(**options)
-    jobs = plan(resolved)
-    if resolved.dry_run:
-        return Listing(jobs, resolved.chosen_task)
-    require_launchable(jobs, resolved, isolate=isolate)  # bad options leave no folder behind
-    jobs = plan(resolved, prepare=True)
+    return complete([resolved], resolved, isolate=isolate, callback=callback)
+
+
+def complete(
+    sweeps: Sequence[RunOptions], options: RunOptions, *, isolate: bool, callback: Callback | None
+) -> Report:
+    """Train what `sweeps` lack. `options` say where and how."""
+    jobs = plan(*sweeps)
+    if options.dry_run:
+        return Listing(jobs, options.chosen_task)
+    require_launchable(jobs, options, isolate=isolate)  # bad options leave no folder behind
+    jobs = plan(*sweeps, prepare=True)
     try:
-        errors = execute(jobs, resolved, isolate=isolate, callback=callback)
+        errors = execute(jobs, options, isolate=isolate, callback=callback)
     finally:
-        update_leaderboard(resolved)
-    if resolved.detach and resolved.launcher == "slurm":
-        return Listing(jobs, resolved.chosen_task)
-    return Report(*_stored(jobs, errors), chosen_task=resolved.chosen_task)
+        _update_leaderboard(options)
+    if options.detach and options.launcher == "slurm":
+        return Listing(jobs, options.chosen_task)
+    return Report(*_stored(jobs, errors), chosen_task=options.chosen_task)
 
 
 def require_launchable(jobs: Sequence[Job], options: RunOptions, *, isolate: bool) -> None:
@@ -117,7 +124,7 @@ def execute(
     return errors
 
 
-def update_leaderboard(options: RunOptions) -> None:
+def _update_leaderboard(options: RunOptions) -> None:
     try:
         with claim(options.out, WHOLE_FOLDER):
             write_leaderboard(options.out, options.chosen_task)

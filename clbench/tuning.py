@@ -16,9 +16,8 @@ from clbench import extras, search, sweep
 from clbench.errors import UsageError
 from clbench.files import require_writable, safe_name, write_text
 from clbench.options import CONFIG_FORMAT, FROM_FILE, FROM_FLAG, NOT_FOR_TRIALS, TuneOptions
+from clbench.phrases import assignment, assignments, counted, printable
 from clbench.planning import Job, plan
-from clbench.reporting.boards import assignment, counted
-from clbench.reporting.text import printable
 from clbench.settings import Between
 from clbench.setups import Setup, axes_by_method, setups
 from clbench.store import TRIALS, read_result
@@ -55,7 +54,7 @@ class Tuning:
     def render(self) -> str:
         best, rows = self.best, []
         for trial in self.trials:
-            settings = ", ".join(assignment(*item) for item in trial.settings.items())
+            settings = assignments(trial.settings)
             score = "" if trial.validation_accuracy is None else f"{trial.validation_accuracy:.2f}"
             remark = f"failed: {trial.error}" if trial.error else ""
             remark = "chosen" if best.get(trial.method) is trial else remark

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from clbench.data.limits import BYTES
 from clbench.data.mapped import in_chunks
-from clbench.data.names import folded, natural_order, reduced
 from clbench.data.pictures import Example, Pixels
 from clbench.data.ticker import Ticker
 from clbench.errors import UsageError
+from clbench.names import folded, natural_order, spelling
 
 Copy = Mapping[str, Iterable[Example]]
 """Examples under the keys "train" and "test" or, where there is no split by image, "all"."""
@@ -125,11 +125,11 @@ def _numbered(
     )
     by_name = {folded(name): label for label, name in enumerate(names)}
     loosely = {str(label): label for label in range(len(names))}
-    loosely |= {reduced(name): label for label, name in enumerate(names)}
+    loosely |= {spelling(name): label for label, name in enumerate(names)}
     label_of: dict[int | str, int] = {}
     for key, text in spellings.items():
         if isinstance(key, str):
-            label_of[key] = by_name.get(folded(text), loosely.get(reduced(text), -1))
+            label_of[key] = by_name.get(folded(text), loosely.get(spelling(text), -1))
         else:
             label_of[key] = key if known else by_name[text]
         if not 0 <= label_of[key] < len(names):

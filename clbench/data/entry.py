@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from clbench.data.limits import FILES
-from clbench.data.names import folded
 from clbench.data.pickles import load_arrays
 from clbench.errors import UsageError
+from clbench.names import folded
 
 _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 

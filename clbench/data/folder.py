@@ -12,12 +12,13 @@ from pathlib import Path
 from clbench.data.canonical import Copy
 from clbench.data.entry import DiskFolder, Entry, reading
 from clbench.data.limits import BYTES, FILES
-from clbench.data.names import SPLITS, folded, natural_order, some
 from clbench.data.own import TEST_SHARE, OwnBenchmark, OwnOptions, require_enough
 from clbench.data.pictures import image_files
 from clbench.data.source import Source
 from clbench.errors import UsageError
 from clbench.files import safe_name
+from clbench.names import SPLITS, folded, natural_order
+from clbench.phrases import some
 from clbench.settings import option
 
 log = logging.getLogger("clbench")

@@ -6,9 +6,10 @@ from typing import Annotated, Any, ClassVar, TypeVar
 import numpy as np
 from pydantic import BeforeValidator
 
-from clbench.data.names import folded, some
 from clbench.data.split import SplitBenchmark
 from clbench.errors import UsageError, unknown
+from clbench.names import folded
+from clbench.phrases import some
 from clbench.settings import Settings, option
 
 TEST_SHARE = 1 / 5

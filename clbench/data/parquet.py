@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from clbench.data.entry import Entry
-from clbench.data.names import SPLITS
 from clbench.data.pictures import Example, Size, decode
+from clbench.names import SPLITS
 
 
 def shards(folder: Entry, columns: Sequence[str]) -> dict[str, list[Entry]]:

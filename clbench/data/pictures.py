@@ -10,8 +10,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from clbench.data.entry import Entry
 from clbench.data.limits import PIXELS
-from clbench.data.names import some
 from clbench.errors import UsageError
+from clbench.phrases import some
 
 Pixels = NDArray[np.uint8]
 Example = tuple[int | str, Pixels]  # a class's number or name; height, width, channel

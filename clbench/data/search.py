@@ -11,8 +11,8 @@ from pathlib import Path
 from clbench.data.archives import SUFFIXES, as_folder
 from clbench.data.entry import DiskFolder, Entry, disk_file, reading
 from clbench.data.limits import FILES
-from clbench.data.names import reduced
 from clbench.errors import UsageError
+from clbench.names import spelling
 
 log = logging.getLogger("clbench")
 
@@ -62,6 +62,6 @@ class Search(ExitStack):
 
     def _likeliest(self, archives: list[tuple[Entry, int]]) -> tuple[Entry, int]:
         for index, (archive, _) in enumerate(archives):
-            if any(reduced(hint) in reduced(archive.name) for hint in self.hints):
+            if any(spelling(hint) in spelling(archive.name) for hint in self.hints):
                 return archives.pop(index)
         return archives.pop(0)

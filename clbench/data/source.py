@@ -8,9 +8,10 @@ from clbench.data import parquet
 from clbench.data.canonical import Copy, Labels, Mask, Prepared, last_of_each_class
 from clbench.data.downloads import Download
 from clbench.data.entry import Entry
-from clbench.data.names import SPLITS, reduced, some
 from clbench.data.pictures import Example, Size, image_files, read_images
 from clbench.errors import UsageError
+from clbench.names import SPLITS, spelling
+from clbench.phrases import some
 
 
 class Source:
@@ -40,7 +41,7 @@ class Source:
 
     def is_class(self, name: str) -> bool:
         """Whether a folder of this name holds one of the classes."""
-        return not self.class_names or reduced(name) in map(reduced, self.class_names)
+        return not self.class_names or spelling(name) in map(spelling, self.class_names)
 
     def hold_out(self, labels: Labels) -> Mask:
         """The test split of a copy that has none, given its labels in canonical order."""

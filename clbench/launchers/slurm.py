@@ -96,10 +96,9 @@ class _Followed:
             elif error := self.job.folder.mark(self.job.spec).error:
                 yield {"kind": "failed", "error": error}
             else:
-                yield fail(self.job, self._obituary(listed))
-
-    def _obituary(self, listed: squeue.SlurmJob | None) -> str:
-        return f"{squeue.lost(listed)} Its log is {self.job.folder.slurm_log(self.ticket)}"
+                ending = fail(self.job, squeue.lost(listed))  # `status` names the log itself
+                log_file = self.job.folder.slurm_log(self.ticket)
+                yield ending | {"error": f"{ending['error']} Log: {log_file}"}
 
     def _read(self) -> Iterator[Event]:
         with suppress(FileNotFoundError), _events_file(self.job, self.ticket).open("rb") as file:

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from clbench.errors import UsageError
+from clbench.phrases import assignments, counted, labelled
 from clbench.reporting.measures import COSTS, MEASURES, Measure, measure_run
 from clbench.reporting.significance import MIN_SEEDS, Difference, Summary, compare, summarise
 from clbench.spec import RunResult, RunSpec
@@ -48,11 +49,18 @@ class Row:
     @cached_property
     def timed(self) -> list[RunResult]:
         """The runs on the row's commonest hardware. Costs come from these alone."""
-        return max(grouped(self.runs, machine).values(), key=len)
+        return max(grouped(self.runs, lambda run: run.hardware).values(), key=len)
+
+    @property
+    def hardware(self) -> str:
+        return self.timed[0].hardware
 
     @property
     def shared_device(self) -> bool:
         return any(run.shared_device for run in self.timed)
+
+    def is_inflated(self, measure: Measure) -> bool:
+        return measure.unit == "s" and self.shared_device
 
     @cached_property
     def measured(self) -> dict[int, dict[str, float | None]]:
@@ -163,7 +171,7 @@ def make_boards(
     for same_dataset in grouped(boards, lambda board: board.first.dataset).values():
         copies = _differing([_copy_of_data(board.first) for board in same_dataset])
         for board, copy in zip(same_dataset, copies, strict=True):
-            board.variant = _listed(_benchmark_overrides(board.first) | copy)
+            board.variant = assignments(_benchmark_overrides(board.first) | copy)
     return boards
 
 
@@ -204,7 +212,7 @@ def _name_variants(rows: Sequence[Row], chosen_task: int) -> None:
             named = {key: row.first.settings.get(key, value) for key, value in own.items()}
             if row.chosen_task != chosen_task:
                 named["chosen_task"] = row.chosen_task
-            row.variant = _listed(named | across_methods[row])
+            row.variant = assignments(named | across_methods[row])
 
 
 def variants_by_group(specs: Iterable[RunSpec]) -> dict[str, str]:
@@ -215,12 +223,8 @@ def variants_by_group(specs: Iterable[RunSpec]) -> dict[str, str]:
     for alike in grouped(distinct, lambda s: (s.method, s.dataset, s.protocol)).values():
         tables = [_choices(s) | _copy_of_data(s) | s.model_dump(include=fields) for s in alike]
         for spec, own in zip(alike, _differing(tables), strict=True):
-            variants[spec.group] = _listed(own)
+            variants[spec.group] = assignments(own)
     return variants
-
-
-def labelled(name: str, variant: str) -> str:
-    return f"{name} ({variant})" if variant else name
 
 
 def _choices(run: RunSpec) -> dict[str, Any]:
@@ -233,23 +237,3 @@ def _differing(tables: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     keys = sorted({key for table in tables for key in table})
     varied = [key for key in keys if len({repr(t.get(key, "default")) for t in tables}) > 1]
     return [{key: table.get(key, "default") for key in varied} for table in tables]
-
-
-def _listed(values: Mapping[str, Any]) -> str:
-    return ", ".join(assignment(key, value) for key, value in values.items())
-
-
-def assignment(key: str, value: Any) -> str:
-    """A setting as `--set` reads it."""
-    text = value if isinstance(value, str) else "none" if value is None else json.dumps(value)
-    return f"{key}={text}"
-
-
-def machine(run: RunResult) -> str:
-    """What must be equal for two runs' costs to be pooled."""
-    hardware = run.hardware or run.device
-    return f"{hardware}, {counted(run.threads, 'thread')}" if run.device == "cpu" else hardware
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

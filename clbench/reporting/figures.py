@@ -17,9 +17,9 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
 from clbench.files import safe_name
-from clbench.reporting.boards import Board, Row, grouped, machine
+from clbench.phrases import printable
+from clbench.reporting.boards import Board, Row, grouped
 from clbench.reporting.measures import MEASURES, Measure
-from clbench.reporting.text import printable
 from clbench.spec import RunResult
 
 MOST_ROWS = 20
@@ -205,7 +205,7 @@ def _against(name: str, costs: Sequence[Measure], rows: Sequence[Row], pens: Pen
     caption = f"Accuracy against {name}. Bars reach one deviation over seeds."
     if name == "time" and any(row.shared_device for row in rows):
         caption += " Some times are inflated, because runs shared the device."
-    if len({machine(row.timed[0]) for row in rows}) > 1:
+    if len({row.hardware for row in rows}) > 1:
         caption += " These costs come from unlike hardware, and do not compare."
     return Plot(name, caption, figure)
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from clbench.phrases import printable
 from clbench.reporting.sheets import BOLD_MEANS, Cell, Sheet
-from clbench.reporting.text import printable
 
 _LONGEST_UNBROKEN = 40
 _MOST_LINES = 40

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from clbench.reporting.boards import Board, Row, assignment, counted, machine
+from clbench.phrases import assignment, counted
+from clbench.reporting.boards import Board, Row
 from clbench.reporting.measures import MEASURES
 from clbench.reporting.sheets import BOLD_MEANS, Sheet
 
@@ -28,7 +29,7 @@ def page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"command": command, "machine": machine, "svg": _svg}
+    environment.filters |= {"command": command, "svg": _svg}
     runs = sum(len(row.runs) for board in boards for row in board.rows)
     return environment.get_template("page.html").render(
         title=title,

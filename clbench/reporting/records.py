@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from clbench.reporting.boards import Board, Row, machine
+from clbench.reporting.boards import Board, Row
 from clbench.reporting.measures import MEASURES, SCORES
 from clbench.reporting.significance import Difference
 
@@ -26,7 +26,7 @@ def leaderboard(boards: Sequence[Board]) -> Iterator[Record]:
                     record |= {f"{key}_{k}": v for k, v in _tested(by_row.get(row)).items()}
             yield record | {
                 "reference": row.first.traits.reference,
-                "hardware": machine(row.timed[0]),
+                "hardware": row.hardware,
                 "timed_seeds": len(row.timed),
                 "shared_device": row.shared_device,
                 "group": row.first.group,
@@ -38,7 +38,7 @@ def runs(boards: Iterable[Board]) -> Iterator[Record]:
         for row in board.rows:
             names, group = _names(board, row), row.first.group
             for run in row.runs:
-                where = {"hardware": machine(run), "shared_device": run.shared_device}
+                where = {"hardware": run.hardware, "shared_device": run.shared_device}
                 yield names | {"seed": run.seed} | row.measured[run.seed] | where | {"group": group}
 
 

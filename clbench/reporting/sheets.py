@@ -5,15 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from clbench.reporting.boards import (
-    Board,
-    Row,
-    counted,
-    grouped,
-    labelled,
-    machine,
-    variants_by_group,
-)
+from clbench.phrases import counted, labelled
+from clbench.reporting.boards import Board, Row, grouped, variants_by_group
 from clbench.reporting.measures import COSTS, MEASURES, Measure
 from clbench.reporting.significance import MIN_SEEDS, Difference, Summary
 from clbench.spec import RunSpec
@@ -48,21 +41,22 @@ class Sheet:
         return [any(line[i].value is not None for line in self.body) for i in columns]
 
 
-def spread(measure: Measure, summary: Summary, bold: bool = False) -> Cell:
+def spread(measure: Measure, summary: Summary) -> Cell:
     """Mean ± deviation for a score, and the mean alone for a cost."""
     if summary.mean is None:
         return Cell("")
     deviation = "" if summary.std is None or measure in COSTS else f" ± {summary.std:.2f}"
-    return Cell(measure.text(summary.mean) + deviation, summary.mean, bold)
+    return Cell(measure.text(summary.mean) + deviation, summary.mean)
+
+
+def row_cell(row: Row, measure: Measure, bold: bool = False) -> Cell:
+    cell = spread(measure, row.summary(measure))
+    return Cell("†" * row.is_inflated(measure) + cell.text, cell.value, bold)
 
 
 def column(board: Board, measure: Measure) -> list[Cell]:
     leaders = board.leaders(measure)
-    cells = [spread(measure, row.summary(measure), row in leaders) for row in board.rows]
-    return [
-        cell._replace(text=f"†{cell.text}") if measure.unit == "s" and row.shared_device else cell
-        for row, cell in zip(board.rows, cells, strict=True)
-    ]
+    return [row_cell(row, measure, row in leaders) for row in board.rows]
 
 
 def leaderboard(board: Board, measures: Sequence[Measure]) -> Sheet:
@@ -163,7 +157,7 @@ def _outcome(row: Row) -> int:
 def _cost_notes(board: Board) -> Iterator[str]:
     if any(row.shared_device for row in board.rows):
         yield SHARED_MEANS
-    machines = grouped(board.rows, lambda row: machine(row.timed[0]))
+    machines = grouped(board.rows, lambda row: row.hardware)
     if len(machines) > 1:
         where = "; ".join(f"{_labels(rows)} on {name}" for name, rows in machines.items())
         yield f"Costs from unlike hardware do not compare: {where}."
@@ -171,7 +165,7 @@ def _cost_notes(board: Board) -> Iterator[str]:
         if len(row.timed) < len(row.runs):
             yield (
                 f"{row.label} ran on unlike hardware. Its costs are those of the "
-                f"{counted(len(row.timed), 'seed')} on {machine(row.timed[0])}."
+                f"{counted(len(row.timed), 'seed')} on {row.hardware}."
             )
 
 

@@ -6,15 +6,11 @@ from collections.abc import Iterable
 
 from tabulate import tabulate
 
+from clbench.phrases import printable
 from clbench.reporting.sheets import BOLD_MEANS, Sheet
 
 _WIDTH = 100
 _WIDEST_CELL = 48
-
-
-def printable(text: str) -> str:
-    """One line with no control characters, which a terminal would obey and LaTeX refuse."""
-    return "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))
 
 
 def terminal(sheets: Iterable[Sheet]) -> str:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from clbench.phrases import counted, labelled
 from clbench.reporting import Report
-from clbench.reporting.boards import Row, counted, grouped, labelled, machine, variants_by_group
+from clbench.reporting.boards import Row, grouped, variants_by_group
 from clbench.reporting.measures import Measure, select
 from clbench.reporting.records import Record
-from clbench.reporting.sheets import SHARED_MEANS, Cell, Sheet, spread
+from clbench.reporting.sheets import SHARED_MEANS, Cell, Sheet, row_cell, spread
 from clbench.reporting.significance import Summary
 from clbench.reproduction.experiments import PAPER, Arm, published
 from clbench.spec import RunResult, RunSpec
@@ -108,12 +109,12 @@ class Reproduction(Report):
         yield from (line(arm, arm.label, row, arm.departures) for arm, row in rows)
         if hardware:
             top = max(costs, key=costs.__getitem__, default=None)
-            machines = {machine(row.timed[0]) for row in costs}
+            machines = {row.hardware for row in costs}
             methods = {row.first.method for row in costs}
             reasons = {why: True for arm in arms for why in arm.departures} | {
                 f"hardware other than an {hardware}": any(hardware not in m for m in machines),
                 "only some of the methods": 0 < len(methods) < len(self._experiment.methods),
-                "a shared device": measure.unit == "s" and any(r.shared_device for r in costs),
+                "a shared device": any(row.is_inflated(measure) for row in costs),
             }
             yield line(arms[0], LARGEST, top, [why for why, holds in reasons.items() if holds])
 
@@ -186,7 +187,7 @@ class Reproduction(Report):
         gaps = [line.arm.first for line in lines if not line.row and line.label != LARGEST]
         if any(line.ours.mean is None for line in lines):
             yield "Ours is empty where it was not run, or a run has no such value."
-        if any(line.row and line.row.shared_device and line.measure.unit == "s" for line in lines):
+        if any(line.row and line.row.is_inflated(line.measure) for line in lines):
             yield SHARED_MEANS
         missing = {(spec.method, spec.dataset) for spec in gaps}
         if near := [run for run in self._other_runs if (run.method, run.dataset) in missing]:
@@ -218,9 +219,7 @@ def _anywhere(spec: RunSpec) -> str:
 
 
 def _cells(line: Line) -> list[Cell]:
-    ours, gap = spread(line.measure, line.ours), line.difference
-    if line.row and line.row.shared_device and line.measure.unit == "s":
-        ours = ours._replace(text=f"†{ours.text}")
+    ours, gap = row_cell(line.row, line.measure) if line.row else Cell(""), line.difference
     if gap is None:
         difference = Cell("not comparable" if line.departures and ours.text else "")
     else:

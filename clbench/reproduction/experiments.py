@@ -9,10 +9,11 @@ from importlib.resources import files
 from itertools import product
 from typing import Any
 
+from clbench.names import spelling
 from clbench.options import RunOptions
+from clbench.phrases import assignment, assignments, counted, labelled
 from clbench.planning import plan
-from clbench.registry import spelling
-from clbench.reporting.boards import assignment, counted, grouped, labelled
+from clbench.reporting.boards import grouped
 from clbench.reporting.folders import match_names
 from clbench.reporting.significance import Summary
 from clbench.settings import Assignment, Settings, option
@@ -114,7 +115,7 @@ def arms(experiment: Experiment, given: RunOptions, sweep: RunOptions) -> Iterat
             if key not in varied and any(_reaches(a, spec.method, key) for a in given.assignments)
         ]
         yield Arm(
-            labelled(spec.method, ", ".join(assignment(*item) for item in varied.items())),
+            labelled(spec.method, assignments(varied)),
             sweep.chosen_task,
             [job.spec for job in jobs],
             _departures(experiment, spec, sweep.chosen_task) + changed,

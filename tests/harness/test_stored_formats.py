@@ -41,6 +41,10 @@ def test_the_result_loads_whole_and_keeps_its_identity(out, options):
     } == stored
 
 
+def test_the_leaderboard_names_the_hardware_as_it_was_stored(out):
+    assert list(clbench.report(out).leaderboard.hardware) == ["AMD EPYC, AVX512, 2 threads"]
+
+
 def test_the_checkpoint_continues(out, options):
     saved = checkpoint.load(next(out.rglob("checkpoint.safetensors")), "cpu")
     trained = set()

@@ -9,7 +9,10 @@ import pytest
 import clbench
 from clbench import extras, sbatch
 from clbench.launchers import squeue
+from clbench.launchers.slurm import follow
 from clbench.options import RunOptions
+from clbench.planning import plan
+from clbench.store import Ticket
 from sweeps.rig import matrices, until
 
 
@@ -65,6 +68,17 @@ def test_a_missing_submitit_is_named(cli, monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda module: None)
     outcome = cli("run", "--launcher", "slurm")
     assert (outcome.status, "pip install submitit" in outcome.err) == (2, True)
+
+
+def test_a_job_whose_last_event_was_lost_ends_with_its_stored_error(tmp_path, monkeypatch):
+    (job,) = plan(RunOptions.load(methods="wsn", seeds=1, out=tmp_path))
+    job.folder.mark_unfinished(job.spec, "it diverged")
+    monkeypatch.setattr(squeue, "look_up", lambda tickets: {})
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    events = []
+    tickets = {job.spec.identity: Ticket(array="gone", index=0)}
+    follow([job], tickets, lambda job, event: events.append(event))
+    assert events == [{"kind": "failed", "error": "it diverged"}]
 
 
 def slurm(*command):
@@ -137,11 +151,14 @@ def test_requeued_jobs_continue_to_the_same_matrix(rig, cluster):
 def test_a_killed_job_fails_alone_with_its_log_and_is_submitted_again(cli, rig, cluster):
     flags = "run", *rig.flags(seeds=2), "--launcher", "slurm"
     rig.order(die_once=1)
-    assert cli(*flags).status == 1
+    outcome = cli(*flags)
+    assert outcome.status == 1
     status = clbench.status(rig.out)
     assert status.counts == {"done": 1, "failed": 1}
     (failed,) = [run for run in status.runs if run.state == "failed"]
     assert "ended as FAILED with no result" in failed.detail
+    assert str(failed.log) in outcome.err
+    assert status.render().count(str(failed.log)) == 1
     assert "Killed" in failed.log.read_text(encoding="utf-8")
 
     assert cli(*flags).status == 0

@@ -1,8 +1,7 @@
-"""The names of classes and splits, as people spell them."""
+"""The names of methods, classes and splits, as people spell them."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -16,8 +15,8 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def reduced(name: str) -> str:
-    """Letters and digits alone, so that `Aquarium Fish` matches `aquarium_fish`."""
+def spelling(name: str) -> str:
+    """Letters and digits alone, so that `A-GEM` matches `agem`."""
     return re.sub(r"[\W_]", "", folded(name))
 
 
@@ -25,10 +24,3 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts `class2` before `class10`."""
     parts = re.split(r"([0-9]+)", folded(name))
     return [int(part) if odd % 2 else part for odd, part in enumerate(parts)], folded(name)
-
-
-def some(items: Iterable[str], separator: str = ", ", most: int = 8) -> str:
-    """The first few of `items`, for a message."""
-    listed = list(items)
-    rest = f"{separator}and {len(listed) - most:,} more" if len(listed) > most else ""
-    return separator.join(listed[:most]) + rest

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from clbench import Method, Preset, RunError, Task, Training, Traits, option
 from clbench.kit import evaluate, fit, pack, unpack, unprotected
-from clbench_methods.benchmarks import MINI, PUBLISHED, SUPERCLASSES, TINY, leaf_epochs
+from clbench_methods.benchmarks import MINI, PUBLISHED, SUPERCLASSES, TINY, leaf_epochs, tuned_rates
 from clbench_methods.wsn import ADAM_RATES
 
 CODE = "Ada-QPackNet's code"
@@ -52,6 +52,7 @@ class AdaQPackNet(Method):
         Preset("ours", None, TINY, min_drop=0.8, max_drop=0.9, max_bits=4),
         Preset("ours", "paper", PUBLISHED, schedule="plateau", candidate_epochs=5),
         *leaf_epochs("ours"),
+        *tuned_rates(cifar100=0.003, fashion_mnist=0.001),
     )
     search_space = ADAM_RATES
     traits = Traits(forget_free=True, stores_weights=False)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from clbench import Method, Preset, Task, UsageError, option
 from clbench.kit import fit, remember, replay_loss
-from clbench_methods.benchmarks import CIFAR, FIVE, MINI, SUPERCLASSES, TINY
+from clbench_methods.benchmarks import CIFAR, FIVE, MINI, SUPERCLASSES, TINY, tuned_rates
 from clbench_methods.sgd import FS_DGPM, GPM_PAPER, SGD_RATES, UNCONSTRAINED_SCHEDULE, PlainSgd
 
 
@@ -27,6 +27,7 @@ class Agem(Method):
         Preset(GPM_PAPER, None, MINI, memory_size=500),
         Preset(FS_DGPM, None, SUPERCLASSES, memory_size=1000),
         Preset(FS_DGPM, None, TINY, memory_size=400),
+        *tuned_rates(cifar100=0.03, fashion_mnist=0.3),
     )
     search_space = SGD_RATES
     citation = "Chaudhry et al., Efficient Lifelong Learning with A-GEM, ICLR 2019"

@@ -1,4 +1,4 @@
-"""The names under which presets refer to the LEAF paper's benchmarks."""
+"""The names under which presets refer to the benchmarks, and the presets that methods share."""
 
 from clbench import Preset
 
@@ -16,4 +16,12 @@ def leaf_epochs(source: str) -> tuple[Preset, ...]:
         Preset(source, "paper", CIFAR + SUPERCLASSES, epochs=200),
         Preset(source, "paper", MINI + FIVE, epochs=100),
         Preset(source, "paper", TINY, epochs=50),
+    )
+
+
+def tuned_rates(*, cifar100: float, fashion_mnist: float) -> tuple[Preset, ...]:
+    """The rates that `clbench tune` chose, where no published schedule gives one."""
+    return (
+        Preset("tuned", "fast", CIFAR, lr=cifar100),
+        Preset("tuned", None, "fashion_mnist", lr=fashion_mnist),
     )

@@ -2,13 +2,14 @@
 
 from clbench import Method, Task, Traits
 from clbench.kit import fit
+from clbench_methods.benchmarks import tuned_rates
 from clbench_methods.wsn import ADAM_RATES, SCHEDULE
 
 
 class Finetune(Method):
     """Plain training on each task in turn, on WSN's schedule."""
 
-    presets = SCHEDULE
+    presets = (*SCHEDULE, *tuned_rates(cifar100=0.0003, fashion_mnist=0.0003))
     search_space = ADAM_RATES
     traits = Traits(reference=True)
 

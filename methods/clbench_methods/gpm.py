@@ -17,7 +17,7 @@ from clbench.kit import (
     spectrum,
     unprotected,
 )
-from clbench_methods.benchmarks import CIFAR, FIVE, MINI, SUPERCLASSES, TINY
+from clbench_methods.benchmarks import CIFAR, FIVE, MINI, SUPERCLASSES, TINY, tuned_rates
 from clbench_methods.sgd import FS_DGPM, GPM_CODE, GPM_PAPER, SCHEDULE, SGD_RATES, PlainSgd
 
 # How many images make each layer's representation matrix, in the authors' code.
@@ -47,6 +47,7 @@ class Gpm(Method):
         Preset(GPM_CODE, None, FIVE, energy=0.965),
         Preset(GPM_PAPER, None, MINI, energy=0.985, energy_step=0.0003),
         Preset(FS_DGPM, None, TINY, energy=0.9, energy_step=0.0025),
+        *tuned_rates(cifar100=0.1, fashion_mnist=0.3),
     )
     search_space = SGD_RATES
     citation = "Saha, Garg and Roy, Gradient Projection Memory for Continual Learning, ICLR 2021"

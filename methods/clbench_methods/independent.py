@@ -4,13 +4,14 @@ from torch import Tensor
 
 from clbench import Method, Task, Traits
 from clbench.kit import fit
+from clbench_methods.benchmarks import tuned_rates
 from clbench_methods.wsn import ADAM_RATES, SCHEDULE
 
 
 class Independent(Method):
     """A new network for each task, on WSN's schedule."""
 
-    presets = SCHEDULE
+    presets = (*SCHEDULE, *tuned_rates(cifar100=0.001, fashion_mnist=0.001))
     search_space = ADAM_RATES
     traits = Traits(forget_free=True, reference=True, stores_weights=False)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from clbench import Method, Task, Traits
 from clbench.kit import fit
+from clbench_methods.benchmarks import tuned_rates
 from clbench_methods.sgd import SGD_RATES, UNCONSTRAINED_SCHEDULE, Sgd
 
 
@@ -12,7 +13,7 @@ class Multitask(Method):
 
     Options = Sgd
     options: Sgd
-    presets = UNCONSTRAINED_SCHEDULE
+    presets = (*UNCONSTRAINED_SCHEDULE, *tuned_rates(cifar100=0.03, fashion_mnist=0.1))
     search_space = SGD_RATES
     traits = Traits(reference=True, joint=True)
 

@@ -8,9 +8,10 @@ from pydantic import model_validator
 from torch import Tensor
 from torch.nn import functional as F
 
-from clbench import Between, Method, Preset, Task, Training, Traits, UsageError, option
+from clbench import Method, Preset, Task, Training, Traits, UsageError, option
 from clbench.kit import fit, masked, pack, random_scores, supermask, top_k, unpack
-from clbench_methods.benchmarks import PUBLISHED, leaf_epochs
+from clbench_methods.benchmarks import PUBLISHED, leaf_epochs, tuned_rates
+from clbench_methods.wsn import ADAM_RATES
 
 CODE = "SupSup's code"
 HEAD = "shared head"  # a key that no parameter of the trunk can have
@@ -39,8 +40,9 @@ class SupSup(Method):
         Preset("ours", None, "digits", lr=0.01, monitor="loss"),
         Preset(CODE, "paper", PUBLISHED, schedule="cosine", keep="last"),
         *leaf_epochs("ours"),
+        *tuned_rates(cifar100=0.001, fashion_mnist=0.001),
     )
-    search_space = {"lr": Between(1e-4, 3e-2, log=True), "density": (0.1, 0.3, 0.5)}  # noqa: RUF012
+    search_space = {**ADAM_RATES, "density": (0.1, 0.3, 0.5)}  # noqa: RUF012
     traits = Traits(forget_free=True, stores_weights=False)
     citation = "Wortsman et al., Supermasks in Superposition, NeurIPS 2020"
 

@@ -17,7 +17,7 @@ from clbench.kit import (
     spectrum,
     unprotected,
 )
-from clbench_methods.benchmarks import FIVE, MINI, TINY
+from clbench_methods.benchmarks import FIVE, MINI, TINY, tuned_rates
 from clbench_methods.gpm import Gpm
 
 CODE = "TRGP's code"
@@ -50,6 +50,7 @@ class Trgp(Gpm):
         Preset(CODE, None, MINI, energy=0.985, energy_step=0.0),
         Preset(CODE, "paper", MINI, epochs=200, batch_size=64, schedule="plateau"),
         Preset(CODE, "paper", MINI, patience=5, lr_divisor=3, min_lr=1e-3),
+        *tuned_rates(cifar100=0.1, fashion_mnist=0.1),
     )
     citation = "Lin, Yang, Fan and Zhang, TRGP: Trust Region Gradient Projection, ICLR 2022"
 

@@ -19,7 +19,16 @@ from clbench.kit import (
     unpack,
     unprotected,
 )
-from clbench_methods.benchmarks import CIFAR, FIVE, MINI, PUBLISHED, SUPERCLASSES, TINY, leaf_epochs
+from clbench_methods.benchmarks import (
+    CIFAR,
+    FIVE,
+    MINI,
+    PUBLISHED,
+    SUPERCLASSES,
+    TINY,
+    leaf_epochs,
+    tuned_rates,
+)
 
 Mask = dict[str, Tensor]  # packed, by weight name
 
@@ -54,6 +63,7 @@ class Wsn(Method):
         *SCHEDULE,
         Preset(CODE, None, CIFAR + SUPERCLASSES, capacity=0.3),
         Preset("LEAF's paper", None, MINI + TINY + FIVE, capacity=0.1),
+        *tuned_rates(cifar100=0.001, fashion_mnist=0.003),
     )
     search_space = ADAM_RATES
     traits = Traits(forget_free=True)

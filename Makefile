@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test test-slow test-slurm test-all lint bench
+.PHONY: demo test test-slow test-slurm test-all lint bench tables
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/clbench run
@@ -27,6 +27,9 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed
 	$(VENV)/bin/python benchmarks/speed.py $(ARGS)
+
+tables: $(VENV)/.installed
+	$(VENV)/bin/python tests/reference_tables.py
 
 $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --editable .

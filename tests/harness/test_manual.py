@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,11 +10,14 @@ import pytest
 import clbench
 from clbench import data, kit
 from clbench.options import RunOptions
-from helpers import ROOT, documented_files
+from helpers import PAGES, ROOT, documented_files
+from reference_tables import REFERENCE
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A command that needs real data, other hardware or an installed plugin is only parsed.
-OUT_OF_REACH = re.compile(r"cifar100(?!.*--dry-run)|five_datasets|birds|figure3|--jobs|\bewc( |$)")
+OUT_OF_REACH = re.compile(
+    r"^clbench (?!report).*(cifar100(?!.*--dry-run)|fashion_mnist)"
+    r"|five_datasets|birds|figure3|--jobs|\bewc( |$)"
+)
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
@@ -31,6 +35,7 @@ def anchors(page):
 def test_the_examples_run(cli, page):
     for name, text in documented_files(page).items():
         Path(name).write_text(text, encoding="utf-8")
+    shutil.copytree(REFERENCE / "runs", "results/reference/runs")
     if page.stem in ("reports", "clusters"):  # they start from stored runs
         for out in ("results", "shared-results"):
             clbench.run(methods="wsn,leaf", seeds=1, set={"epochs": 1}, out=out)

@@ -113,6 +113,8 @@ def questions(which, control):
 HEADLINE = ("leaf", "wsn", "cuber", "gpm", "agem", "finetune")
 TABLES = {
     "rates": rates,
+    "headline": lambda: results(FAST, ["acc", "bwt_tc"], HEADLINE),
+    "fast": lambda: results(FAST, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),
     "fashion": lambda: results(FASHION, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),
     "fashion_questions": lambda: questions(FASHION, control=FASHION),
 }

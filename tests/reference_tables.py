@@ -78,6 +78,8 @@ def results(which, keys, methods=()):
         if any(figures):
             texts = [spread(measure, figure or Summary(None, None)).text for figure in figures]
             columns[f"Published {measure.title}"] = texts
+    if "train_seconds" in keys and len({row.hardware for row in rows}) > 1:
+        columns["Timed on"] = [row.hardware.removesuffix(", 1 thread") for row in rows]
     return grid(columns, zip(*columns.values(), strict=True), "l" + "r" * (len(columns) - 1))
 
 
@@ -115,6 +117,7 @@ TABLES = {
     "rates": rates,
     "headline": lambda: results(FAST, ["acc", "bwt_tc"], HEADLINE),
     "fast": lambda: results(FAST, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),
+    "fast_questions": lambda: questions(FAST, control=FAST_FIRST_TWO),
     "fashion": lambda: results(FASHION, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),
     "fashion_questions": lambda: questions(FASHION, control=FASHION),
 }

@@ -116,6 +116,7 @@ HEADLINE = ("leaf", "wsn", "cuber", "gpm", "agem", "finetune")
 TABLES = {
     "rates": rates,
     "headline": lambda: results(FAST, ["acc", "bwt_tc"], HEADLINE),
+    "paper": lambda: results(PAPER, ["acc", "bwt_tc", "final_gain", "train_seconds"]),
     "fast": lambda: results(FAST, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),
     "fast_questions": lambda: questions(FAST, control=FAST_FIRST_TWO),
     "fashion": lambda: results(FASHION, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),

@@ -45,6 +45,8 @@ class Benchmark(Generic[OptionsT]):
     backbone: str = "resnet18"
     crop_padding: int = 0  # training batches are padded by this much and cropped at random
     flip: bool = False  # and mirrored at random
+    norm: str = "per_task"  # "batch" where a paper evaluates with the test batch's own statistics
+    tie_break: str = "loss"  # "earlier" where a paper keeps the first of equally accurate epochs
 
     def __init__(self, options: OptionsT, cache: Path) -> None:
         self.options = options

@@ -23,6 +23,7 @@ class Cifar100(SplitBenchmark[Cifar100Options]):
     aliases = ("Split CIFAR-100",)
     sources = (Cifar100Source(),)
     task_count = 10
+    norm, tie_break = "batch", "earlier"
     backbone = "alexnet"
 
     def class_order(self, seed: int) -> Sequence[int]:

@@ -52,6 +52,7 @@ class Superclasses(SplitBenchmark[SuperclassOptions]):
     aliases: ClassVar[tuple[str, ...]] = ("CIFAR-100 Superclass", "CIFAR-100 Sup")
     sources = (Cifar100Source(),)
     task_count = 20
+    norm, tie_break = "batch", "earlier"
     backbone = "alexnet"
 
     def class_order(self, seed: int) -> Sequence[int]:

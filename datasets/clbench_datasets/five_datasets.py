@@ -31,6 +31,7 @@ class FiveDatasets(SplitBenchmark[Settings]):
         NotMnistSource(),
     )
     task_count = 5
+    norm, tie_break = "batch", "earlier"
 
     def normalisation(self, task: int) -> Normalisation:
         return _NORMALISATIONS[task]

@@ -59,6 +59,7 @@ class MiniImageNet(SplitBenchmark[Settings]):
 
     sources = (MiniImageNetSource(),)
     task_count = 20
+    norm, tie_break = "batch", "earlier"
 
     def class_order(self, seed: int) -> Sequence[int]:
         return list(np.random.RandomState(seed).permutation(100))

@@ -38,6 +38,7 @@ class TinyImageNet(SplitBenchmark[Settings]):
 
     sources = (TinyImageNetSource(),)
     task_count = 40
+    norm, tie_break = "batch", "earlier"
     crop_padding = 4
     flip = True
 

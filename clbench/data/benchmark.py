@@ -66,6 +66,10 @@ class Benchmark(Generic[OptionsT]):
         """Identifies the data by its content. None until it is prepared."""
         raise NotImplementedError
 
+    def use_copy(self, fingerprint: str) -> bool:
+        """Serve the copy of the data whose fingerprint starts so. False if there is none."""
+        return (self.fingerprint() or "").startswith(fingerprint)
+
     def prepare(self, paths: Sequence[Path] = ()) -> None:
         """Import the data from `paths` or, with none, download what is missing."""
         raise NotImplementedError

@@ -7,17 +7,17 @@ order sorts by digest, and a split's fingerprint is SHA-256 of its sorted digest
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from itertools import chain
 from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clbench.data.limits import BYTES
-from clbench.data.mapped import in_chunks
+from clbench.data.mapped import each_image, take
 from clbench.data.pictures import Example, Pixels
+from clbench.data.repeats import unrepeated
 from clbench.data.ticker import Ticker
-from clbench.errors import UsageError
+from clbench.errors import DamagedFile, UsageError
 from clbench.names import folded, natural_order, spelling
 
 Copy = Mapping[str, Iterable[Example]]
@@ -25,6 +25,7 @@ Copy = Mapping[str, Iterable[Example]]
 
 Labels = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Digests = NDArray[np.bytes_]
 
 
 class OtherDataset(UsageError):
@@ -36,7 +37,11 @@ class Part(NamedTuple):
 
     rows: NDArray[np.int64]  # where each example lies in the dataset's pixels
     labels: Labels
-    fingerprint: str
+    digests: Digests
+
+    @property
+    def fingerprint(self) -> str:
+        return sha256(self.digests.tobytes()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,21 @@ class Prepared:
     def counts(self, part: Part) -> NDArray[np.int64]:
         return np.bincount(part.labels, minlength=len(self.class_names))
 
+    def take(self, part: Part, chosen: Mask | slice) -> Pixels:
+        """The pixels of some examples, checked because a mapped file can change under a run."""
+        pixels = take(self.pixels, part.rows[chosen])
+        if not np.array_equal(digests_of(pixels, part.labels[chosen]), part.digests[chosen]):
+            raise DamagedFile("the data cache was damaged while in use. Repeat the command.")
+        return pixels
+
+
+def digests_of(images: Iterable[Pixels], labels: Labels) -> Digests:
+    digests = (
+        sha256(label.to_bytes(4, "little") + image.tobytes()).digest()
+        for label, image in zip(labels.tolist(), images, strict=True)
+    )
+    return np.frombuffer(b"".join(digests), "S32")
+
 
 def arrange(
     copy: Copy,
@@ -61,22 +81,21 @@ def arrange(
     shape: tuple[int, int, int],
     class_names: Sequence[str],
     hold_out: Callable[[Labels], Mask],
+    drop_repeats: bool,
 ) -> Prepared:
     """Read `copy` through the file `scratch`, so that memory need not hold its pixels."""
     stored_shape = (shape[1], shape[2], shape[0])
     keys, in_test = _spool(copy, scratch, title, stored_shape)
     names, labels = _numbered(keys, class_names, title)
     pixels = np.memmap(scratch, np.uint8, "r", shape=(len(keys), *stored_shape))
-    images = chain.from_iterable(in_chunks(pixels, np.arange(len(keys))))
-    digests = [
-        sha256(label.to_bytes(4, "little") + image.tobytes()).digest()
-        for label, image in zip(labels.tolist(), images, strict=True)
-    ]
-    order = np.array(sorted(range(len(digests)), key=digests.__getitem__))
-    tested = hold_out(labels[order]) if "all" in copy else np.array(in_test)[order]
+    digests = digests_of(each_image(pixels), labels)
+    order = np.argsort(digests, kind="stable")
+    if drop_repeats:
+        unlabelled = digests_of(each_image(pixels), np.zeros_like(labels))
+        order = order[unrepeated(unlabelled, labels, in_test, title)[order]]
+    tested = hold_out(labels[order]) if "all" in copy else in_test[order]
     train, test = (
-        Part(rows, labels[rows], sha256(b"".join(digests[row] for row in rows)).hexdigest())
-        for rows in (order[~tested], order[tested])
+        Part(rows, labels[rows], digests[rows]) for rows in (order[~tested], order[tested])
     )
     return Prepared(pixels, train, test, names)
 
@@ -91,7 +110,7 @@ def last_of_each_class(labels: Labels, share: float) -> Mask:
 
 def _spool(
     copy: Copy, scratch: IO[bytes], title: str, shape: tuple[int, int, int]
-) -> tuple[list[int | str], list[bool]]:
+) -> tuple[list[int | str], Mask]:
     keys: list[int | str] = []
     in_test: list[bool] = []
     progress = Ticker(title, "images read")
@@ -112,7 +131,7 @@ def _spool(
     if not keys:
         raise UsageError(f"there are no images of {title}.")
     scratch.flush()
-    return keys, in_test
+    return keys, np.array(in_test)
 
 
 def _numbered(

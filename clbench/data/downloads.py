@@ -23,11 +23,12 @@ def fetch(download: Download, folder: Path) -> None:
     import pooch
 
     pooch.get_logger().setLevel(logging.WARNING)
-    if download.checksum is None:
-        (folder / download.file).unlink(missing_ok=True)  # nothing vouches for an earlier try
+    file, unchecked = folder / download.file, download.checksum is None
     registry = {download.file: download.checksum}
     failures = []
     for mirror in download.mirrors:
+        if unchecked:
+            file.unlink(missing_ok=True)  # nothing vouches for an earlier try
         log.info("Downloading %s%s", mirror, download.file)
         progress = Ticker(download.file, "bytes")
         downloader = pooch.HTTPDownloader(progress, chunk_size=2**16, timeout=_TIMEOUT_SECONDS)
@@ -36,9 +37,16 @@ def fetch(download: Download, folder: Path) -> None:
             store.fetch(download.file, downloader=downloader)
         except (OSError, ValueError) as error:
             failures.append(f"{mirror} ({_cause(error)})")
-        else:
+            continue
+        if not (unchecked and _is_web_page(file)):
             return
+        failures.append(f"{mirror} (it sent a web page)")
     raise UsageError(f"cannot download {download.file} from {' or '.join(failures)}.")
+
+
+def _is_web_page(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(256).lstrip().lower().startswith((b"<!doctype html", b"<html"))
 
 
 def _cause(error: Exception) -> str:

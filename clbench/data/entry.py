@@ -12,7 +12,15 @@ from clbench.data.pickles import load_arrays
 from clbench.errors import UsageError
 from clbench.names import folded
 
-_LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+_LITTER = {
+    "__macosx",
+    "__pycache__",
+    "@eadir",
+    "$recycle.bin",
+    "thumbs.db",
+    "desktop.ini",
+    "lost+found",
+}
 
 
 def is_litter(name: str) -> bool:

@@ -2,28 +2,25 @@
 
 import logging
 import os
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from hashlib import sha256
-from itertools import chain
 from pathlib import Path
 
+from clbench.data import layout
 from clbench.data.canonical import Copy
+from clbench.data.depth import Deep, Scale, common_scale
 from clbench.data.entry import DiskFolder, Entry, reading
 from clbench.data.limits import BYTES, FILES
-from clbench.data.own import TEST_SHARE, OwnBenchmark, OwnOptions, require_enough
-from clbench.data.pictures import image_files
+from clbench.data.own import OwnBenchmark, OwnOptions, OwnSource
+from clbench.data.pictures import Pixels, deep_images, read_images
 from clbench.data.source import Source
 from clbench.errors import UsageError
 from clbench.files import safe_name
-from clbench.names import SPLITS, folded, natural_order
-from clbench.phrases import some
+from clbench.names import natural_order
 from clbench.settings import option
 
 log = logging.getLogger("clbench")
-
-_Classes = dict[Entry, list[Entry]]  # each class's folder, and its images
 
 
 class FolderOptions(OwnOptions):
@@ -37,6 +34,17 @@ class FolderBenchmark(OwnBenchmark[FolderOptions]):
     @cached_property
     def sources(self) -> Sequence[Source]:  # type: ignore[override]
         return (_FolderSource(self.path, self.options.image_size),)
+
+    def use_copy(self, fingerprint: str) -> bool:
+        # The folder may hold other classes by now, so the copy has to describe itself.
+        source = _CachedFolder(self.path, self.options.image_size)
+        self.sources = (source,)
+        if not super().use_copy(fingerprint):
+            del self.sources
+            return False
+        source.class_names = self._data(source).class_names
+        source.class_count = len(source.class_names)
+        return True
 
     def prepare(self, paths: Sequence[Path] = ()) -> None:
         if paths:
@@ -59,116 +67,50 @@ def image_folder(path: Path) -> type[FolderBenchmark]:
     return ImageFolder
 
 
-class _FolderSource(Source):
-    test_share = TEST_SHARE
-    resize = True
+class _CachedFolder(OwnSource):
+    stamp = "2"  # raise it when the same files would give other examples
 
     def __init__(self, path: Path, size: int) -> None:
         self.name = f"folders/{safe_name(path.name)}-{size}-{_digest(str(path))[:12]}"
         self.title = path.name
         self.shape = (3, size, size)
-        self._passed_over: list[Entry] = []
-        self._splits = self._scan(DiskFolder(str(path)))
+
+
+class _FolderSource(_CachedFolder):
+    def __init__(self, path: Path, size: int) -> None:
+        super().__init__(path, size)
+        self._root = DiskFolder(str(path))
+        self._splits = layout.scan(self._root)
         classes = next(iter(self._splits.values()))
         self.class_names = tuple(sorted((folder.name for folder in classes), key=natural_order))
         self.class_count = len(classes)
-        files = [*chain.from_iterable(chain(*map(dict.values, self._splits.values())))]
-        FILES.enforce(len(files), path)
-        BYTES.enforce(len(files) * 3 * size**2, f"{path}, at an image size of {size},")
-        self.stamp = _digest("\n".join(map(_state, files)))
+        self._files = [
+            file for split in self._splits.values() for files in split.values() for file in files
+        ]
+        FILES.enforce(len(self._files), path)
+        BYTES.enforce(len(self._files) * 3 * size**2, f"{path}, at an image size of {size},")
+        self.revision = _digest("\n".join(map(_state, self._files)))
 
     def bundled(self) -> Copy:
-        if self._passed_over:
-            log.warning(
-                "These folders are not used: %s", some(sorted({*map(str, self._passed_over)}))
-            )
+        layout.explain(self._root, self._splits)
         log.info("Resizing to %d×%d, which --set data.image_size changes.", *self.shape[1:])
         return {
-            split: self.images([(c.name, file) for c, files in classes.items() for file in files])
+            split: read_images(
+                [(folder.name, file) for folder, files in classes.items() for file in files],
+                3,
+                self.shape[1:],
+                self._eight_bit,
+            )
             for split, classes in self._splits.items()
         }
 
-    def _scan(self, root: Entry) -> dict[str, _Classes]:
-        root = _unwrapped(root)
-        splits = {SPLITS[n]: f for f in _distinct(root) if (n := f.name.lower()) in SPLITS}
-        parents = {split: _unwrapped(folder) for split, folder in splits.items()}
-        train = parents.get("train")
-        if train is None or not _holds_classes(train):  # "train" can be a class of vehicles
-            if len(parents) > 1 or any(map(_holds_classes, parents.values())):
-                raise UsageError(f"{root} has splits, but no images in train/CLASS/ folders.")
-            _refuse_misnamed_splits(root)
-            return self._unsplit(root)
-        training = self._classes(train)
-        candidates = filter(None, map(parents.get, ("test", "val")))
-        test = next((folder for folder in candidates if _is_labelled(folder, training)), None)
-        used = [splits[split] for split, folder in parents.items() if folder in (train, test)]
-        self._passed_over += [folder for folder in root.folders if folder not in used]
-        if test is None:
-            return self._unsplit(train)
-        testing = self._classes(test)
-        _require_same_classes({train: training, test: testing})
-        require_enough(train, _counts(training), least=2)
-        return {"train": training, "test": testing}
+    def _eight_bit(self, values: Deep) -> Pixels:
+        return self._scale.apply(values)
 
-    def _unsplit(self, parent: Entry) -> dict[str, _Classes]:
-        classes = self._classes(parent)
-        require_enough(parent, _counts(classes), least=3)
-        return {"all": classes}
-
-    def _classes(self, parent: Entry) -> _Classes:
-        if empty := [folder.name for folder in parent.folders if not any(folder.files())]:
-            raise UsageError(f"{parent} has empty classes: {some(empty)}.")
-        found = {folder: image_files(folder) for folder in _distinct(parent)}
-        self._passed_over += [folder for folder, files in found.items() if not files]
-        return {folder: files for folder, files in found.items() if files}
-
-
-def _unwrapped(folder: Entry) -> Entry:
-    """Past any wrapper that unpacking left, and into train/ if that is alone."""
-    while len(folder.folders) == 1 and _holds_classes(folder.folders[0]):
-        folder = folder.folders[0]
-    return folder
-
-
-def _refuse_misnamed_splits(root: Entry) -> None:
-    """`training_set` and `test_set` would otherwise pass as two classes with subfolders."""
-    named = [folder for folder in root.folders if re.search("train|test|val", folder.name.lower())]
-    if len(named) > max(1, len(root.folders) / 2) and all(map(_holds_classes, named)):
-        raise UsageError(
-            f"{some(folder.name for folder in named)} in {root} look like splits, not classes. "
-            "Name them train and test."
-        )
-
-
-def _distinct(parent: Entry) -> list[Entry]:
-    for folder in parent.folders:
-        if (twin := parent.folder(folder.name)) is not folder:
-            raise UsageError(f"{folder} and {twin} differ only in letter case. Merge them.")
-    return parent.folders
-
-
-def _holds_classes(folder: Entry) -> bool:
-    return any(map(image_files, folder.folders))
-
-
-def _is_labelled(split: Entry, training: _Classes) -> bool:
-    """Competitions put their unlabelled images in test/, or in one folder within it."""
-    holders = [folder for folder in split.folders if image_files(folder)]
-    return len(holders) > 1 or any(split.folder(folder.name) for folder in training)
-
-
-def _require_same_classes(splits: dict[Entry, _Classes]) -> None:
-    differences = []
-    for split, other in zip(splits, reversed(splits), strict=True):
-        known = {folded(folder.name) for folder in splits[other]}
-        if extra := [folder.name for folder in splits[split] if folded(folder.name) not in known]:
-            differences.append(f"only {split} has images of {some(extra)}")
-    if differences:
-        raise UsageError(f"the splits' classes differ: {'; '.join(differences)}.")
-
-
-def _counts(classes: _Classes) -> dict[str, int]:
-    return {folder.name: len(files) for folder, files in classes.items()}
+    @cached_property
+    def _scale(self) -> Scale:
+        """Found when the first 16-bit image is met, so that other folders are read only once."""
+        return common_scale(deep_images(self._files), self.title)
 
 
 def _state(file: Entry) -> str:

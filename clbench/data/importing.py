@@ -4,15 +4,18 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from clbench.data import cache
-from clbench.data.canonical import Copy, OtherDataset, arrange
+from clbench.data.canonical import Copy, OtherDataset, Prepared, arrange
 from clbench.data.downloads import fetch
 from clbench.data.entry import Entry
 from clbench.data.search import Search
 from clbench.data.source import Source
-from clbench.errors import UsageError
+from clbench.errors import DamagedFile, UsageError
+from clbench.phrases import printable
 
 log = logging.getLogger("clbench")
 
@@ -50,12 +53,15 @@ def obtain(source: Source, root: Path) -> None:
     """Import `source` without the user's help, unless another process has done so."""
     folder = root / source.name
     with cache.locked(folder):
-        if cache.read(folder, source.stamp):
-            return
+        with suppress(DamagedFile):
+            if cache.read(folder, source):
+                return
         if copy := source.bundled():
             _store(source, copy, folder)
             return
-        downloads = folder / "downloads"
+        downloads = (
+            folder / "clbench-downloads"
+        )  # deleted below, so no name that a user would choose
         _download(source, downloads)
         import_paths([source], [downloads / source.downloads[0].file], root)
         shutil.rmtree(downloads, ignore_errors=True)
@@ -81,21 +87,37 @@ def _import_folder(source: Source, folder: Entry, root: Path) -> bool:
     return bool(copy)
 
 
-def _store(source: Source, copy: Copy, folder: Path) -> None:
-    earlier = cache.read(folder, source.stamp)
-    with tempfile.TemporaryFile(dir=folder) as scratch:
-        data = arrange(
-            copy, scratch, source.title, source.shape, source.class_names, source.hold_out
-        )
-        source.check(data)
-        cache.write(folder, data, source.stamp)
+def arranged(source: Source, copy: Copy, scratch: IO[bytes]) -> Prepared:
+    """`copy` in canonical order, if it is whole. Its pixels lie in `scratch`."""
+    data = arrange(
+        copy,
+        scratch,
+        source.title,
+        source.shape,
+        source.class_names,
+        source.hold_out,
+        source.drop_repeats,
+    )
+    source.check(data)
+    return data
+
+
+def announce(title: str, data: Prepared) -> None:
     sizes = f"{len(data.train.rows):,} training and {len(data.test.rows):,} test images"
-    log.info("Prepared %s: %s, fingerprint %s", source.title, sizes, data.fingerprint[:12])
+    log.info("Prepared %s: %s, fingerprint %s", title, sizes, data.fingerprint[:12])
+    rows = zip(data.class_names, data.counts(data.train), data.counts(data.test), strict=True)
+    classes = [f"{printable(name)} ({train:,} + {test:,})" for name, train, test in rows]
+    log.info("Its %d classes (training + test images): %s", len(classes), ", ".join(classes))
+
+
+def _store(source: Source, copy: Copy, folder: Path) -> None:
+    with tempfile.TemporaryFile(dir=folder) as scratch:
+        data = arranged(source, copy, scratch)
+        cache.write(folder, data, source)
+    announce(source.title, data)
     if source.fingerprints not in (None, (data.train.fingerprint, data.test.fingerprint)):
         log.warning(
             "This copy of %s is whole, but its content differs from the known copy's. "
             "Its runs have their own identity.",
             source.title,
         )
-    if earlier and earlier.fingerprint != data.fingerprint:
-        log.warning("It replaces another copy of %s (%s).", source.title, earlier.fingerprint[:12])

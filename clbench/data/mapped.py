@@ -21,6 +21,11 @@ def in_chunks(pixels: Pixels, rows: NDArray[np.int64]) -> Iterator[Pixels]:
             mapping.madvise(mmap.MADV_DONTNEED)
 
 
+def each_image(pixels: Pixels) -> Iterator[Pixels]:
+    for chunk in in_chunks(pixels, np.arange(len(pixels))):
+        yield from chunk
+
+
 def take(pixels: Pixels, rows: NDArray[np.int64]) -> Pixels:
     taken = np.empty((len(rows), *pixels.shape[1:]), np.uint8)
     for index, chunk in enumerate(in_chunks(pixels, rows)):

@@ -3,21 +3,24 @@
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from clbench.data.canonical import Prepared, arrange
+from clbench.data.canonical import Prepared
+from clbench.data.depth import common_scale, deep_values, on_full_range
 from clbench.data.entry import reading
-from clbench.data.own import TEST_SHARE, OwnBenchmark, OwnOptions, require_enough
-from clbench.data.pictures import Example, Pixels, to_pixels
+from clbench.data.importing import announce, arranged
+from clbench.data.manifest import Manifest
+from clbench.data.own import OwnBenchmark, OwnOptions, OwnSource
+from clbench.data.pictures import Example, Pixels, Scaling, to_pixels
 from clbench.data.source import Source
 from clbench.errors import UsageError
 
 _SMALLEST_FOR_RESNET = 16
+_DIMMEST_FLOATS = 16 / 255
 
 
 class MemoryBenchmark(OwnBenchmark[OwnOptions]):
@@ -29,6 +32,9 @@ class MemoryBenchmark(OwnBenchmark[OwnOptions]):
 
     def _open(self, source: Source) -> Prepared:
         return self.data
+
+    def _copies(self) -> dict[str, tuple[Manifest, ...]]:
+        return {}
 
 
 def from_tensors(
@@ -64,25 +70,20 @@ def from_dataset(
     An image is a PIL image, or a tensor as in `from_tensors`. With `image_size`, all become RGB
     squares of that side; without, they must share one shape.
     """
-    examples = _examples(train, name, image_size)
-    first = next(examples, None)
-    if first is None:
+    copy = _read(
+        {"all": train} if test is None else {"train": train, "test": test}, name, image_size
+    )
+    if not (training := next(iter(copy.values()))):
         raise UsageError(f"{name} has no training images.")
-    source = Source()
-    source.title, source.test_share = name, TEST_SHARE
-    source.shape = (first[1].shape[2], first[1].shape[0], first[1].shape[1])
-    copy: dict[str, Iterable[Example]] = {
-        "all" if test is None else "train": chain([first], examples)
-    }
-    if test is not None:
-        copy["test"] = _examples(test, f"the test split of {name}", image_size)
+    height, width, channels = training[0][1].shape
+    source = OwnSource()
+    source.title, source.shape = name, (channels, height, width)
     with tempfile.TemporaryFile() as scratch:
-        data = arrange(copy, scratch, name, source.shape, (), source.hold_out)
+        data = arranged(source, copy, scratch)
+        del copy, training  # so that memory never holds the pixels twice
         data = replace(data, pixels=np.array(data.pixels), class_names=_named(data, class_names))
     source.class_names, source.class_count = data.class_names, len(data.class_names)
-    for split, part, least in (("training", data.train, 2), ("test", data.test, 1)):
-        counts = dict(zip(data.class_names, data.counts(part).tolist(), strict=True))
-        require_enough(f"the {split} split of {name}", counts, least)
+    announce(name, data)
     members = {
         "__doc__": "Your own images, from Python.",
         "name": name,
@@ -100,14 +101,40 @@ def _paired(images: Any, labels: Any) -> Iterable[tuple[Any, Any]]:
     return zip(images, labels, strict=True)
 
 
-def _examples(dataset: Any, subject: str, size: int | None) -> Iterator[Example]:
+def _read(datasets: dict[str, Any], name: str, size: int | None) -> dict[str, list[Example]]:
+    copy: dict[str, list[Example]] = {split: [] for split in datasets}
+    waiting = []  # 16-bit images, whose scale depends on all of them
+    brightest_float = 0.0
+    for split, dataset in datasets.items():
+        with reading(f"the test split of {name}" if split == "test" else name):
+            for index, (image, label, *_) in enumerate(_items(dataset)):
+                if not isinstance(image, Image.Image):
+                    image = _array(image)
+                    if image.dtype.kind == "f":
+                        brightest_float = max(brightest_float, image.max())
+                elif deep_values(image) is not None:
+                    waiting.append((split, index, _label(label), image.copy()))
+                    continue
+                copy[split].append((_label(label), _pixels(image, size)))
+    if 0 < brightest_float < _DIMMEST_FLOATS:
+        raise UsageError(
+            f"the floats of {name} reach only {brightest_float:.2g}, which 8 bits would make "
+            "nearly black. Scale them to run from 0 to 1."
+        )
+    if waiting:
+        deep = ((f"image {i}", np.asarray(image, np.uint16)) for _, i, _, image in waiting)
+        scale = common_scale(deep, name)
+        for split, _, label, image in waiting:
+            copy[split].append((label, _pixels(image, size, scale.apply)))
+    return copy
+
+
+def _items(dataset: Any) -> Iterator[Any]:
+    if hasattr(dataset, "__iter__"):
+        items: Iterator[Any] = iter(dataset)
+        return items
     # Iterating a map-style Dataset directly would ignore its length.
-    is_indexed = not hasattr(dataset, "__iter__")
-    with reading(subject):
-        for image, label, *_ in (
-            (dataset[i] for i in range(len(dataset))) if is_indexed else dataset
-        ):
-            yield _label(label), _pixels(image, size)
+    return (dataset[index] for index in range(len(dataset)))
 
 
 def _label(label: Any) -> int | str:
@@ -119,15 +146,15 @@ def _label(label: Any) -> int | str:
     return int(value.item())
 
 
-def _pixels(image: Any, size: int | None) -> Pixels:
+def _pixels(image: Any, size: int | None, scale: Scaling = on_full_range) -> Pixels:
     if not isinstance(image, Image.Image):
-        values = _channels_last(_eight_bit(_array(image)))
+        values = _channels_last(_eight_bit(image))
         if not size:
             return values
         image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
     if size:
-        return to_pixels(image, 3, (size, size))
-    return to_pixels(image, 1 if Image.getmodebase(image.mode) == "L" else 3, None)
+        return to_pixels(image, 3, (size, size), scale)
+    return to_pixels(image, 1 if Image.getmodebase(image.mode) == "L" else 3, None, scale)
 
 
 def _eight_bit(values: Any) -> Pixels:

@@ -1,4 +1,4 @@
-"""What benchmarks made of a user's own images share: the number of tasks and the class order."""
+"""What benchmarks made of a user's own images share: their splits, tasks and class order."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, TypeVar
@@ -6,13 +6,14 @@ from typing import Annotated, Any, ClassVar, TypeVar
 import numpy as np
 from pydantic import BeforeValidator
 
+from clbench.data.canonical import Prepared
+from clbench.data.source import Source
 from clbench.data.split import SplitBenchmark
 from clbench.errors import UsageError, unknown
 from clbench.names import folded
 from clbench.phrases import some
 from clbench.settings import Settings, option
 
-TEST_SHARE = 1 / 5
 _MOST_TASKS_UNASKED = 10
 
 
@@ -27,6 +28,19 @@ class OwnOptions(Settings):
     class_order: Annotated[str, BeforeValidator(_joined)] = option(
         "sorted", "sorted, seed (shuffled by the run's seed), or every class, comma-separated."
     )
+
+
+class OwnSource(Source):
+    test_share = 1 / 5
+    drop_repeats = True
+
+    def check(self, data: Prepared) -> None:
+        for subject, part, least in (
+            (f"without repeats and test images, the training split of {self.title}", data.train, 2),
+            (f"the test split of {self.title}", data.test, 1),
+        ):
+            counts = dict(zip(data.class_names, data.counts(part).tolist(), strict=True))
+            require_enough(subject, counts, least)
 
 
 OwnOptionsT = TypeVar("OwnOptionsT", bound=OwnOptions)

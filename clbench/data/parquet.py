@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from clbench.data.entry import Entry
@@ -29,20 +29,26 @@ def shards(folder: Entry, columns: Sequence[str]) -> dict[str, list[Entry]]:
 
 
 def read_rows(
-    files: Sequence[Entry], columns: Sequence[str], channels: int, size: Size | None, by_name: bool
+    files: Sequence[Entry],
+    columns: Sequence[str],
+    channels: int,
+    size: Size | None,
+    is_class: Callable[[str], bool],
 ) -> Iterator[Example]:
+    """Labels are the file's class names if all are known, since it may number them its own way."""
     from pyarrow.parquet import ParquetFile
 
     for file in files:
         with file.open() as stream:
             table = ParquetFile(stream)
-            names = _label_names(table.schema_arrow, columns[1]) if by_name else None
+            names = _label_names(table.schema_arrow, columns[1])
+            by_name = names and all(map(is_class, names))
             for batch in table.iter_batches(256, columns=list(columns), use_threads=False):
                 for cell, label in zip(*(batch[c].to_pylist() for c in columns), strict=True):
                     if label is None or label == -1:
                         raise ValueError("some of its images have no label")
                     pixels = decode(io.BytesIO(cell["bytes"]), channels, size, file)
-                    yield names[label] if names else label, pixels
+                    yield names[label] if by_name else label, pixels
 
 
 def _has_columns(file: Entry, columns: Sequence[str]) -> bool:
@@ -52,7 +58,6 @@ def _has_columns(file: Entry, columns: Sequence[str]) -> bool:
         return set(columns) <= set(read_schema(stream).names)
 
 
-def _label_names(schema: Any, column: str) -> list[str] | None:
+def _label_names(schema: Any, column: str) -> list[str]:
     about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    names: list[str] | None = about.get("info", {}).get("features", {}).get(column, {}).get("names")
-    return names
+    return list(about.get("info", {}).get("features", {}).get(column, {}).get("names") or ())

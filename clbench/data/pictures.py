@@ -1,13 +1,15 @@
 """Turning image files of any mode into 8-bit pixels."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from clbench.data.depth import Deep, NoCommonScale, deep_values, on_full_range
 from clbench.data.entry import Entry
 from clbench.data.limits import PIXELS
 from clbench.errors import UsageError
@@ -16,27 +18,46 @@ from clbench.phrases import some
 Pixels = NDArray[np.uint8]
 Example = tuple[int | str, Pixels]  # a class's number or name; height, width, channel
 Size = tuple[int, int]  # height, width
+Scaling = Callable[[Deep], Pixels]
 
 # HEIC and JPEG XL need a Pillow plugin. Listing them gets them reported, not passed over.
 _SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".tga", ".heic", ".heif", ".jxl"),
 )
+_UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def is_image(file: Entry) -> bool:
+    return file.name.lower().endswith(_SUFFIXES)
 
 
 def image_files(folder: Entry) -> list[Entry]:
-    return [file for file in folder.files() if file.name.lower().endswith(_SUFFIXES)]
+    return list(filter(is_image, folder.files()))
 
 
 def read_images(
-    files: Iterable[tuple[int | str, Entry]], channels: int, size: Size | None
+    files: Iterable[tuple[int | str, Entry]],
+    channels: int,
+    size: Size | None,
+    scale: Scaling = on_full_range,
 ) -> Iterator[Example]:
     """Decode labelled files, and report all the unreadable ones together."""
     failures = []
     for label, file in sorted(files, key=lambda pair: pair[1].position):
         try:
             with file.open() as stream:
-                pixels = decode(stream, channels, size, file)
+                pixels = decode(stream, channels, size, file, scale)
+        except NoCommonScale:
+            raise
         except UsageError as error:
             failures.append(str(error))
         else:
@@ -45,35 +66,74 @@ def read_images(
         raise UsageError(some(failures, "\n"))
 
 
-def decode(stream: IO[bytes], channels: int, size: Size | None, subject: object) -> Pixels:
+def deep_images(files: Iterable[Entry]) -> Iterator[tuple[Entry, Deep]]:
+    """The 16-bit images among `files`. Unreadable ones are left for `read_images` to report."""
+    for file in files:
+        values = None
+        with suppress(UsageError), file.open() as stream, _opened(stream, file) as image:
+            values = deep_values(image, stream)
+        if values is not None:
+            yield file, values
+
+
+def decode(
+    stream: IO[bytes],
+    channels: int,
+    size: Size | None,
+    subject: object,
+    scale: Scaling = on_full_range,
+) -> Pixels:
+    with _opened(stream, subject) as image:
+        return to_pixels(image, channels, size, scale, stream)
+
+
+def to_pixels(
+    image: Image.Image,
+    channels: int,
+    size: Size | None,
+    scale: Scaling = on_full_range,
+    stream: IO[bytes] | None = None,
+) -> Pixels:
+    deep = deep_values(image, stream)
+    turn = _turn(image)
+    if deep is not None:
+        original, image = image, Image.fromarray(scale(deep))
+        if original.mode == "RGBA":
+            image.putalpha(original.getchannel("A"))
+    if turn is not None:
+        image = image.transpose(turn)
+    image = _opaque(image).convert("L" if channels == 1 else "RGB")
+    if size:
+        image = image.resize(size[::-1], Image.Resampling.LANCZOS)
+    return np.atleast_3d(np.asarray(image))
+
+
+@contextmanager
+def _opened(stream: IO[bytes], subject: object) -> Iterator[Image.Image]:
     with warnings.catch_warnings(action="ignore"):  # Pillow warns of odd metadata and large images
         try:
             image = Image.open(stream)
         except UnidentifiedImageError:
             raise ValueError("it is empty, or in no image format that Pillow knows") from None
         PIXELS.enforce(image.width * image.height, subject)
-        return to_pixels(image, channels, size)
+        yield image
 
 
-def to_pixels(image: Image.Image, channels: int, size: Size | None) -> Pixels:
-    image = _opaque(_eight_bit(ImageOps.exif_transpose(image)))
-    image = image.convert("L" if channels == 1 else "RGB")
-    if size:
-        image = image.resize(size[::-1], Image.Resampling.LANCZOS)
-    return np.atleast_3d(np.asarray(image))
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep images to white instead of scaling them."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.asarray(image)
-    if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:
-        raise ValueError("its values have no fixed range; save it with 8 or 16 bits a channel")
-    return Image.fromarray((values >> 8).astype(np.uint8))
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """Pillow's `exif_transpose` also rewrites the other tags, and fails on any odd one."""
+    image.load()
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # the pixels are sound, whatever the metadata is
+        return None
 
 
 def _opaque(image: Image.Image) -> Image.Image:
     if not image.has_transparency_data:
         return image
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("RGBA")
+    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    is_white_drawing = on_white.convert("L").getextrema() == (255, 255)
+    if is_white_drawing and image.getchannel("A").getbbox():
+        return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
+    return on_white

@@ -1,5 +1,6 @@
 """A dataset as its publisher describes it: what it holds, where it is, and how it is laid out."""
 
+import logging
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -12,6 +13,8 @@ from clbench.data.pictures import Example, Size, image_files, read_images
 from clbench.errors import UsageError
 from clbench.names import SPLITS, spelling
 from clbench.phrases import some
+
+log = logging.getLogger("clbench")
 
 
 class Source:
@@ -30,6 +33,8 @@ class Source:
     downloads: tuple[Download, ...] = ()
     advice: str = ""  # for a user who has no copy, or one that is not recognised
     stamp: str = ""  # a cached copy is stale once this changes
+    revision: str = ""  # of files that are imported again when they change; earlier copies hold
+    drop_repeats: bool = False  # published datasets keep theirs, as every paper has them
 
     def find(self, folder: Entry) -> Copy | None:
         """The copy that lies directly in `folder`, if any. Called on each folder searched."""
@@ -74,6 +79,10 @@ class Source:
         if not parents and self.test_share and folder.name.lower() not in SPLITS:
             parents = {"all": folder}
         splits = {split: self._classes_in(parent) for split, parent in parents.items()}
+        ours = [split for split, classes in splits.items() if classes]
+        others = [f for s in ours for f in parents[s].folders if f not in splits[s]]
+        if others:
+            log.warning("Left out, as no class of %s: %s", self.title, some(map(str, others)))
         return self.choose_splits(
             {
                 split: self.images((c.name, file) for c in classes for file in image_files(c))
@@ -84,10 +93,14 @@ class Source:
 
     def parquet(self, folder: Entry, image: str = "image", label: str = "label") -> Copy | None:
         """Read Hugging Face's `SPLIT-*.parquet` files that have these two columns."""
-        columns, by_name = (image, label), not self.class_names
+        columns = (image, label)
+
+        def is_class(name: str) -> bool:
+            return not self.class_names or self.is_class(name)
+
         return self.choose_splits(
             {
-                split: parquet.read_rows(files, columns, self.shape[0], self._size, by_name)
+                split: parquet.read_rows(files, columns, self.shape[0], self._size, is_class)
                 for split, files in parquet.shards(folder, columns).items()
             }
         )
@@ -96,6 +109,10 @@ class Source:
         """The splits to use, of those found: "val" stands in where there is no "test"."""
         chosen = dict(found)
         if "val" in chosen:
+            if "test" in chosen:
+                log.warning(
+                    "Left out the validation split of %s, which has a test split.", self.title
+                )
             chosen.setdefault("test", chosen.pop("val"))
         return chosen or None
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from functools import cached_property
 from hashlib import sha256
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,11 @@ import numpy as np
 from clbench.data import cache, importing
 from clbench.data.benchmark import Benchmark, Images, OptionsT, TaskData, TaskPlan
 from clbench.data.canonical import Labels, Mask, Part, Prepared
-from clbench.data.mapped import take
+from clbench.data.manifest import Manifest
 from clbench.data.pictures import Pixels
 from clbench.data.source import Source
-from clbench.errors import UsageError
+from clbench.errors import DamagedFile, UsageError
+from clbench.phrases import some
 
 log = logging.getLogger("clbench")
 
@@ -50,10 +52,18 @@ class SplitBenchmark(Benchmark[OptionsT]):
     def fingerprint(self) -> str | None:
         if self._missing():
             return None
-        parts = [self._data(source).fingerprint for source in self.sources]
-        return parts[0] if len(parts) == 1 else sha256("".join(parts).encode()).hexdigest()
+        return _joined([self._data(source).fingerprint for source in self.sources])
+
+    def use_copy(self, fingerprint: str) -> bool:
+        for known, manifests in self._copies().items():
+            if known.startswith(fingerprint):
+                for source, manifest in zip(self.sources, manifests, strict=True):
+                    self._opened[source] = self._read(source, manifest)
+                break
+        return super().use_copy(fingerprint)
 
     def prepare(self, paths: Sequence[Path] = ()) -> None:
+        before = list(self._copies())
         try:
             if paths:
                 importing.import_paths(self.sources, paths, self.cache)
@@ -64,6 +74,12 @@ class SplitBenchmark(Benchmark[OptionsT]):
         if missing := self._missing():
             titles = ", ".join(source.title for source in missing)
             log.warning("Still missing: %s. Add --from for each, or drop it to download.", titles)
+        elif before and before[0] != (now := self.fingerprint()):
+            log.info(
+                "New runs use this copy. Earlier ones stay in the cache: %s. To continue a stopped "
+                "run on one, repeat its command with --fingerprint and that number.",
+                some(known[:12] for known in before if known != now),
+            )
 
     def plan(self, seed: int) -> list[TaskPlan]:
         plans = []
@@ -73,8 +89,8 @@ class SplitBenchmark(Benchmark[OptionsT]):
             data = self._data(source)
             published = self.normalisation(task)
             if not published and source not in measured:
-                sample = data.train.rows[: 1 + _VALUES_MEASURED // data.pixels[0].size]
-                measured[source] = _measure(self.transform(take(data.pixels, sample), task))
+                sample = data.take(data.train, slice(1 + _VALUES_MEASURED // data.pixels[0].size))
+                measured[source] = _measure(self.transform(sample, task))
             names = tuple(data.class_names[label] for label in own_labels)
             plans.append(TaskPlan(tuple(classes.tolist()), names, *(published or measured[source])))
         return plans
@@ -88,8 +104,7 @@ class SplitBenchmark(Benchmark[OptionsT]):
         def images(part: Part, allowed: Mask | bool = True) -> Images:
             labels = in_task[part.labels]
             chosen = (labels >= 0) & allowed
-            pixels = take(data.pixels, part.rows[chosen])
-            return Images(self.transform(pixels, task), labels[chosen])
+            return Images(self.transform(data.take(part, chosen), task), labels[chosen])
 
         held = _validation(data.train.labels, own_labels, seed)
         return TaskData(images(data.train, ~held), images(data.train, held), images(data.test))
@@ -111,8 +126,21 @@ class SplitBenchmark(Benchmark[OptionsT]):
 
     def _open(self, source: Source) -> Prepared | None:
         if source not in self._opened:
-            self._opened[source] = cache.read(self.cache / source.name, source.stamp)
+            self._opened[source] = self._read(source)
         return self._opened[source]
+
+    def _read(self, source: Source, manifest: Manifest | None = None) -> Prepared | None:
+        folder = self.cache / source.name
+        try:
+            return cache.read(folder, source, manifest)
+        except DamagedFile as damage:
+            log.warning("The cache %s is damaged, and must be prepared again: %s", folder, damage)
+            return None
+
+    def _copies(self) -> dict[str, tuple[Manifest, ...]]:
+        """Each way to take one cached copy of every source, by fingerprint, the current first."""
+        choices = product(*(cache.copies(self.cache / s.name, s) for s in self.sources))
+        return {_joined([part.fingerprint for part in choice]): choice for choice in choices}
 
     def _data(self, source: Source) -> Prepared:
         if data := self._open(source):
@@ -131,6 +159,11 @@ class SplitBenchmark(Benchmark[OptionsT]):
                 failures.append(str(error))
         if failures:
             raise UsageError("\n".join(failures))
+
+
+def _joined(fingerprints: Sequence[str]) -> str:
+    joined = "".join(fingerprints)
+    return joined if len(fingerprints) == 1 else sha256(joined.encode()).hexdigest()
 
 
 def _validation(labels: Labels, classes: Labels, seed: int) -> Mask:

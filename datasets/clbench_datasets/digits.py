@@ -10,6 +10,7 @@ class DigitsSource(Source):
     name = title = "digits"
     shape = (1, 8, 8)
     class_count = 10
+    class_names = tuple("0123456789")
     test_share = 1 / 4
     advice = "They come with scikit-learn, so leave out --from."
 

@@ -26,10 +26,10 @@ class NotMnistSource(Source):
     downloads = (
         Download(
             "notMNIST_small.tar.gz",
-            None,
+            "md5:c9890a473a9769fda4bdf314aaf500dd",
             (
-                "https://commondatastorage.googleapis.com/books1000/",
                 "http://yaroslavvb.com/upload/notMNIST/",
+                "https://commondatastorage.googleapis.com/books1000/",
             ),
         ),
     )

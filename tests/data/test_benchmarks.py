@@ -47,6 +47,10 @@ def test_what_is_known_without_data(cache, name, tasks, classes, shape, backbone
     assert (made.task_count, made.shape, made.backbone) == (tasks, shape, backbone)
     assert sorted(made.class_order(7)) == list(range(classes))
     assert (made.crop_padding, made.flip) == ((4, True) if name == "tinyimagenet" else (0, False))
+    from_leaf = name not in ("digits", "fashion_mnist")
+    assert (made.norm, made.tie_break) == (
+        ("batch", "earlier") if from_leaf else ("per_task", "loss")
+    )
     assert made.fingerprint() is None
     assert not cache.exists()
     with pytest.raises(UsageError, match="is not prepared"):

@@ -1,10 +1,13 @@
 """A user's own folder."""
 
+import json
+import os
+import re
 import shutil
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import Image
 
 from clbench import UsageError
 from clbench.data.folder import image_folder
@@ -68,28 +71,97 @@ def test_an_edit_is_noticed(cache, clean):
     write(next(clean.glob("train/ant/*")), png(np.zeros((32, 32, 3), np.uint8)))
     assert opened(clean, cache).fingerprint() is None
     assert prepared(clean, cache).fingerprint() not in (None, first)
-    assert len(list(cache.rglob("pixels*"))) == 1
 
 
-def test_every_image_mode_gives_the_same_pixels(cache, files):
-    grey = np.random.default_rng(0).integers(0, 255, (24, 40), np.uint8)
-    grey[:4] = 255
-    image = Image.fromarray(grey)
-    folder = class_folders(files, DATA, NAMES) / "test/ant"
-    shutil.rmtree(folder)
-    folder.mkdir()
-    for mode, suffix in {"L": "gif", "P": "png", "RGB": "bmp", "LA": "png", "CMYK": "tif"}.items():
-        image.convert(mode).save(folder / f"{mode}.{suffix}")
-    Image.fromarray(grey.astype(np.uint16) * 257).save(folder / "deep.png")
-    clear = np.dstack([np.where(grey == 255, 0, grey)] * 3 + [np.uint8(255) * (grey < 255)])
-    Image.fromarray(clear).save(folder / "transparent.png")
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    image.transpose(Image.Transpose.ROTATE_90).save(folder / "turned.png", exif=exif)
+def test_a_clean_folder_keeps_its_fingerprint(cache, clean):
+    assert (
+        prepared(clean, cache).fingerprint().startswith("8e5a881607a4")
+    )  # stored results rest on it
 
-    test = prepared(files, cache, image_size=20).load(0, 0).test
-    expected = np.asarray(image.convert("RGB").resize((20, 20), Image.Resampling.LANCZOS))
-    assert np.array_equal(test.pixels[test.labels == 0], [expected] * 8)
+
+def test_an_import_names_its_classes_and_what_it_left_out(cache, clean, caplog):
+    caplog.set_level("INFO", "clbench")
+    picture = png(DATA["test"][0][0])
+    for name in [
+        "train/1.png",
+        "train/2.png",
+        "val/ant/1.png",
+        "train/moth/1.dcm",
+        "train/ant/1.raw",
+    ]:
+        write(clean / name, picture)
+    prepared(clean, cache)
+    for line in (
+        "Its 4 classes (training + test images): ant (3 + 1), bee2 (3 + 1), bee10 (3 + 1), train",
+        "images outside the classes in use: clean/train (2), clean/val/ant (1)",
+        "other files outside the classes: clean/train/moth (1)",
+        "files with no image suffix: clean/train/ant (1)",
+    ):
+        assert line in caplog.text.replace(os.sep, "/")
+    assert "subfolders" not in caplog.text
+
+
+def test_classes_that_merge_subfolders_are_named(cache, files, caplog):
+    caplog.set_level("INFO", "clbench")
+    class_folders(files, {"images": DATA["train"], "segmentations": DATA["test"]}, NAMES)
+    prepared(files, cache)
+    assert "images (10 + 2), segmentations (3 + 1)" in caplog.text
+    assert re.search("one class, whatever its subfolders: .*images, .*segmentations", caplog.text)
+
+
+def test_no_test_image_is_trained_on(cache, clean, caplog):
+    whole = prepared(clean, cache).fingerprint()
+    shutil.copy(next(clean.glob("test/ant/*")), clean / "train/ant/again.png")
+    Image.open(next(clean.glob("test/bee2/*"))).save(clean / "train/ant/mislabelled.bmp")
+    made = prepared(clean, cache, tasks=1)
+    assert_holds(made, DATA)
+    assert made.fingerprint() == whole
+    assert "Left out 2 of the images of clean: they are also test images" in caplog.text
+
+
+def test_a_test_split_that_copies_the_training_split_is_refused(cache, files):
+    class_folders(files, {"train": DATA["train"], "test": DATA["train"]}, NAMES)
+    with pytest.raises(UsageError, match=r"without repeats and test images.* ant \(0\)"):
+        prepared(files, cache)
+
+
+def test_an_image_that_is_there_twice_lands_in_one_split(cache, files, caplog):
+    everything = examples(4, 10, (32, 32, 3))
+    for name in ("{}.png", "Copy of {}.PNG"):
+        class_folders(files, {"": everything}, NAMES, name)
+    for name in NAMES[:2]:
+        write(files / name / "unavailable.png", png(DATA["test"][0][0]))
+    assert content(*prepared(files, cache, tasks=1).load(0, 0)) == content(everything)
+    assert "Left out 40 of the images of mes données: they repeat" in caplog.text
+    assert "Left out 2 of the images of mes données: the same image is in two" in caplog.text
+
+
+def test_a_copy_that_was_imported_by_earlier_rules_is_never_served(cache, clean, monkeypatch):
+    shutil.copy(next(clean.glob("test/ant/*")), clean / "train/ant/again.png")
+    with monkeypatch.context() as patch:
+        patch.setattr("clbench.data.own.OwnSource.drop_repeats", False)
+        leaky = prepared(clean, cache).fingerprint()
+    (path,) = cache.rglob("manifest.json")
+    manifest = json.loads(path.read_text())
+    manifest["stamp"] = manifest.pop("revision")  # as those manifests have it
+    path.write_text(json.dumps(manifest))
+    assert opened(clean, cache).fingerprint() is None
+    assert not opened(clean, cache).use_copy(leaky)
+    assert_holds(prepared(clean, cache, tasks=1), DATA)
+    assert not opened(clean, cache).use_copy(leaky)
+
+
+def test_the_copy_from_before_an_edit_can_be_used_whatever_the_folder_holds(cache, clean):
+    first = prepared(clean, cache).fingerprint()
+    for split in DATA:
+        shutil.rmtree(clean / split / "ant")
+    second = prepared(clean, cache).fingerprint()
+    earlier, current = opened(clean, cache, tasks=1), opened(clean, cache)
+    assert earlier.use_copy(first[:12])
+    assert earlier.plan(0)[0].class_names == tuple(NAMES)
+    assert_holds(earlier, DATA)
+    assert not current.use_copy("0" * 12)
+    assert current.fingerprint() == second != first
 
 
 def test_class_order(cache, clean):

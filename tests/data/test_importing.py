@@ -20,8 +20,11 @@ from clbench import UsageError
 from clbench.data import Download
 from clbench.data.limits import BYTES, FILES
 from clbench_datasets.cifar import Cifar10Source
+from clbench_datasets.cifar100 import Cifar100
+from clbench_datasets.five_datasets import FiveDatasets
 from clbench_datasets.miniimagenet import MiniImageNet
 from clbench_datasets.mnist import MnistSource
+from clbench_datasets.tinyimagenet import TinyImageNet
 from data import copies
 from data.copies import assert_holds, benchmark, changed, imported, pack, shrunk, splits, write
 
@@ -132,8 +135,6 @@ def test_another_whole_copy_is_accepted_with_a_notice(cache, files, folder, capl
     assert_holds(second, darker)
     assert second.fingerprint() != first
     assert "differs from the known copy" in caplog.text
-    assert "replaces another copy" in caplog.text
-    assert len(list(cache.rglob("*.npy"))) == 2
 
 
 def test_a_pickle_runs_no_code(cache, files, folder):
@@ -186,36 +187,6 @@ def test_too_many_files_are_refused(cache, files, monkeypatch):
         imported(cache, SOURCE, files / "many.zip")
 
 
-def test_a_full_disk_leaves_nothing_that_looks_finished(cache, folder, monkeypatch):
-    def full(*_):
-        raise OSError(28, "No space left on device")
-
-    with monkeypatch.context() as patch:
-        patch.setattr("clbench.data.cache.write_text", full)
-        with pytest.raises(UsageError, match=r"cannot write .* No space left"):
-            imported(cache, SOURCE, folder)
-    assert benchmark(cache, SOURCE).fingerprint() is None
-    write(cache / "cifar10/.pixels.npy.0.partial", b"left by a kill")
-    assert_holds(imported(cache, SOURCE, folder), DATA)
-    assert not list(cache.rglob("*.partial"))
-
-
-@pytest.mark.parametrize("pattern", ["manifest.json", "pixels*", "labels*"])
-def test_a_damaged_cache_is_named_and_prepared_again(cache, folder, pattern, caplog):
-    imported(cache, SOURCE, folder)
-    (file,) = cache.rglob(pattern)
-    write(file, file.read_bytes()[:-9])
-    assert benchmark(cache, SOURCE).fingerprint() is None
-    assert "cifar10 is damaged" in caplog.text
-    assert_holds(imported(cache, SOURCE, folder), DATA)
-
-
-def test_a_newer_cache_is_left_alone(cache):
-    write(cache / "cifar10/manifest.json", b'{"format": 2}')
-    with pytest.raises(UsageError, match="from a newer clbench"):
-        benchmark(cache, SOURCE).fingerprint()
-
-
 def served(archive, *mirrors):
     checksum = "md5:" + hashlib.md5(archive.read_bytes()).hexdigest()
     return changed(SOURCE, downloads=(Download(archive.name, checksum, mirrors),))
@@ -256,6 +227,29 @@ def test_a_bad_download_without_a_checksum_is_not_kept(cache, archive, server):
         imported(cache, source)
     write(archive, whole)
     assert_holds(imported(cache, source), DATA)
+
+
+@pytest.mark.parametrize("checked", [True, False])
+def test_a_mirror_that_sends_a_web_page_is_passed_over(cache, files, archive, server, checked):
+    write(files / "parked" / archive.name, b"\n<!DOCTYPE html><p>This domain is for sale")
+    (download,) = served(archive, f"{server.url}parked/", server.url).downloads
+    download = download if checked else download._replace(checksum=None)
+    assert_holds(imported(cache, changed(SOURCE, downloads=(download,))), DATA)
+
+
+def test_built_in_downloads_have_checksums_and_cifar_has_quicker_mirrors():
+    sources = (*FiveDatasets.sources, *Cifar100.sources, *TinyImageNet.sources)
+    downloads = {download.file: download for source in sources for download in source.downloads}
+    assert all(download.checksum for download in downloads.values())
+    assert downloads["notMNIST_small.tar.gz"].checksum == "md5:c9890a473a9769fda4bdf314aaf500dd"
+    for file in ("cifar-10-python.tar.gz", "cifar-100-python.tar.gz"):
+        assert ["toronto" in mirror for mirror in downloads[file].mirrors] == [False, False, True]
+
+
+def test_a_download_leaves_a_users_downloads_folder_alone(cache, archive, server):
+    mine = [write(cache / "cifar10/downloads" / name, b"mine") for name in ("a.pdf", archive.name)]
+    assert_holds(imported(cache, served(archive, server.url)), DATA)
+    assert [file.read_bytes() for file in mine] == [b"mine"] * 2
 
 
 def test_preparing_at_once_downloads_once(cache, archive, server):

@@ -150,6 +150,32 @@ def test_tinyimagenet(cache, files):
     )
 
 
+def test_hugging_faces_wordnet_ids_give_the_official_tasks(cache, files, monkeypatch):
+    official = ["n01443537", "n01855672", "n02190166", "n02666196"]
+    hub = ["n01443537", "n02666347", "n03373237", "n07646821"]
+    data = splits(4, (64, 64, 3))
+    renumbered = {split: (x, np.array([0, 3, 2, 1])[y]) for split, (x, y) in data.items()}
+    source = shrunk(TinyImageNetSource(), data, class_count=4)
+    copies.class_folders(files / "zip", data, official)
+    copies.parquet(files / "hub", renumbered, names=hub)
+    assert_all_alike(cache, source, data, files / "zip", files / "hub")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("clbench_datasets.tinyimagenet._OFFICIAL_IDS", {})
+        assert imported(cache, source, files / "hub").fingerprint()
+    assert copies.benchmark(cache, source).fingerprint() is None
+    with pytest.raises(UsageError, match="class 0 is not an official WordNet id"):
+        imported(cache, source, copies.parquet(files / "numbers", renumbered))
+
+
+def test_parquet_that_numbers_the_classes_its_own_way(cache, files):
+    data = splits(10, (32, 32, 3))
+    source = shrunk(Cifar10Source(), data)
+    backwards = {split: (x, 9 - y) for split, (x, y) in data.items()}
+    copies.parquet(files, backwards, "img", names=source.class_names[::-1])
+    assert_holds(imported(cache, source, files), data)
+
+
 def test_a_listed_image_that_is_absent_is_named(cache, files):
     data = splits(4, (64, 64, 3))
     (official_tiny(files, data) / "val/images/val_2.JPEG").unlink()

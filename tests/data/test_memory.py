@@ -7,7 +7,7 @@ from PIL import Image
 from clbench import UsageError
 from clbench.data import from_dataset, from_tensors
 from clbench.data.folder import image_folder
-from data.copies import assert_holds, class_folders, splits
+from data.copies import assert_holds, class_folders, content, splits
 
 DATA = splits(4, (32, 32, 3), each=(5, 1))
 PIXELS, LABELS = DATA["train"]
@@ -58,6 +58,13 @@ def test_small_grey_images_with_sparse_labels(cache):
     assert [len(part.labels) for part in benchmark.load(0, 1)] == [6, 2, 2]
 
 
+def test_repeated_images_land_in_one_split(cache):
+    twice = from_tensors(np.concatenate([PIXELS] * 2), np.concatenate([LABELS] * 2))
+    assert content(*made(twice, cache, tasks=1).load(0, 0)) == content(DATA["train"])
+    everything = map(np.concatenate, zip(*DATA.values(), strict=True))
+    assert_holds(made(from_tensors(*everything, *DATA["test"]), cache, tasks=1), DATA)
+
+
 def test_mixed_sizes_need_an_image_size(cache):
     mixed = [(x[: 10 + index], y) for index, (x, y) in enumerate(zip(PIXELS, LABELS, strict=True))]
     assert made(from_dataset(mixed, image_size=16), cache).shape == (3, 16, 16)
@@ -69,13 +76,15 @@ def test_mixed_sizes_need_an_image_size(cache):
     ("arguments", "cause"),
     [
         ((PIXELS / 255 - 0.5, LABELS), "leave normalising to clbench"),
+        ((PIXELS / 65_535, LABELS), "reach only 0.0039, .* nearly black"),
         ((PIXELS * np.nan, LABELS), "from nan to nan"),
         ((PIXELS, LABELS[1:]), "20 images but 19 labels"),
         ((PIXELS, LABELS, PIXELS), "20 images but 0 labels"),
         ((PIXELS, np.eye(4)[LABELS]), "one whole number"),
         ((PIXELS.reshape(20, -1), LABELS), r"shape \(3072,\)"),
         ((PIXELS, LABELS * 0), "at least two classes"),
-        ((PIXELS, LABELS, PIXELS, LABELS % 3), r"test split .* 3 \(0\)"),
+        ((PIXELS, LABELS, ~PIXELS, LABELS % 3), r"test split .* 3 \(0\)"),
+        ((PIXELS, LABELS, PIXELS, LABELS), "without repeats and test images"),
         (([], []), "no training images"),
     ],
 )

@@ -1,7 +1,11 @@
 """Fused CPU kernels. Each has a plain twin in PyTorch, which small tensors and GPUs use."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from tempfile import TemporaryDirectory
 from types import ModuleType
 
 import torch
@@ -18,16 +22,39 @@ def suits(tensor: Tensor) -> bool:
 
 def load(name: str) -> ModuleType:
     """A module of kernels, compiled on first use and set to PyTorch's thread count."""
-    return _compiled(name, torch.get_num_threads())
+    numba = _started_numba()
+    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+    return _compiled(name)
 
 
 @cache
-def _compiled(name: str, threads: int) -> ModuleType:
+def _started_numba() -> ModuleType:
     with off_the_clock():
-        import numba
+        numba, threads = import_module("numba"), torch.get_num_threads()
+        if sys.platform == "darwin":  # where a second OpenMP beside PyTorch's can crash
+            numba.config.THREADING_LAYER = "workqueue"
+        numba.get_num_threads()  # starts its pool, which resets the OpenMP count that they share
+        torch.set_num_threads(threads)
+    return numba
 
-        module = import_module(f"{__name__}.{name}")
-        most = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-        numba.set_num_threads(min(threads, most))
-        torch.set_num_threads(threads)  # starting numba's pool resets the OpenMP count they share
-    return module
+
+@cache
+def _compiled(name: str) -> ModuleType:
+    with off_the_clock():
+        try:
+            return import_module(f"{__name__}.{name}")
+        except Exception:  # numba's cache is read-only, full or damaged. Any other error recurs
+            with _temporary_cache():
+                return import_module(f"{__name__}.{name}")
+
+
+@contextmanager
+def _temporary_cache() -> Iterator[None]:
+    config = _started_numba().config
+    usual = config.CACHE_DIR
+    try:
+        with TemporaryDirectory() as folder:
+            config.CACHE_DIR = folder
+            yield
+    finally:
+        config.CACHE_DIR = usual

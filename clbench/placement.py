@@ -1,5 +1,6 @@
 """The devices and threads that a command's runs get."""
 
+import os
 from typing import NamedTuple
 
 import torch
@@ -7,6 +8,8 @@ import torch
 from clbench import machine, sbatch
 from clbench.errors import UsageError
 from clbench.options import RunOptions
+
+_MOST_AT_ONCE = max(256, os.cpu_count() or 1)  # processes, or threads in one
 
 
 class Placement(NamedTuple):
@@ -21,7 +24,9 @@ def place(options: RunOptions) -> Placement:
     devices = [machine.choose_device(name.strip()) for name in options.device.split(",")]
     if len({device.partition(":")[0] for device in devices}) > 1:
         raise UsageError(f"--device {options.device} mixes the CPU and GPUs. Choose one kind.")
-    jobs = options.jobs or len(devices)
+    if options.threads and options.threads > _MOST_AT_ONCE:
+        raise UsageError(f"--threads {options.threads} is too many: the most is {_MOST_AT_ONCE}.")
+    jobs = min(options.jobs or len(devices), _MOST_AT_ONCE)
     share = max(1, torch.get_num_threads() // jobs) if jobs > 1 else None
     slots = [devices[slot % len(devices)] for slot in range(jobs)]
     return Placement(slots, options.threads or share)

@@ -115,7 +115,12 @@ def _context() -> Any:
         from multiprocessing import forkserver, resource_tracker
 
         context.set_forkserver_preload([__name__])
-        resource_tracker.ensure_running()  # which would unblock the signal below
+        # Workers are stopped by a kill, so it is no leak that the tracker frees their semaphores.
+        sys.warnoptions.append("ignore:resource_tracker")
+        try:
+            resource_tracker.ensure_running()  # which would unblock the signal below
+        finally:
+            sys.warnoptions.pop()
         # The server inherits the mask, so a Ctrl-C during its imports prints no traceback.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:

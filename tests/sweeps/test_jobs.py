@@ -1,10 +1,13 @@
 """Several runs at once, and several commands on one folder."""
 
+import errno
+import os
 import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -95,6 +98,7 @@ def test_devices_and_threads_are_shared_out(monkeypatch, options, slots, threads
     ("flags", "cause"),
     [
         (["--jobs", "0"], "jobs='0' is refused"),
+        (["--threads", "1000000000"], "--threads 1000000000 is too many"),
         (["--device", "cuda:0,cuda:2"], "cuda:2 is not available"),
         (["--device", "cpu,cuda:0"], "mixes the CPU and GPUs"),
         (["--launcher", "pbs"], "'local' or 'slurm'"),
@@ -106,6 +110,27 @@ def test_bad_placement_is_refused(cli, tmp_path, monkeypatch, flags, cause):
     outcome = cli("run", *flags)
     assert (outcome.status, cause in outcome.err) == (2, True)
     assert not (tmp_path / "results").exists()
+
+
+def test_far_more_jobs_than_runs_cost_nothing(cli, rig):
+    assert len(place(RunOptions.load(jobs=10**6)).slots) == max(256, os.cpu_count())
+    assert cli("run", *rig.flags(), "--jobs", 10**9).status == 0
+    assert clbench.status(rig.out).counts == {"done": 1}
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_is_refused_and_can_be_read(cli, rig, monkeypatch, number):
+    def flock(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    rig.order(misspelt=0)
+    rig.run()
+    monkeypatch.setattr("fcntl.flock", flock)
+    rig.order()
+    outcome = cli("run", *rig.flags())
+    assert (outcome.status, "`flock` mount option" in outcome.err) == (2, True)
+    assert rig.learned() == []
+    assert clbench.status(rig.out).counts == {"failed": 1}
 
 
 def test_a_class_that_no_worker_could_import_is_refused(tmp_path):
@@ -189,6 +214,20 @@ def test_an_interrupt_stops_every_worker_and_loses_no_task(rig, number):
     rig.run(seeds=4, isolate=True)
     assert rig.learned() == [0, 1, 1, 1, 2, 2, 2]
     assert matrices(rig.out) == rig.unbroken(seeds=4)
+
+
+@pytest.mark.slow
+def test_an_interrupt_does_not_warn_of_a_workers_semaphore(rig):
+    with Path(rig.method).open("a") as source:  # numba and tqdm make one too
+        source.write("\nimport multiprocessing\nLOCK = multiprocessing.RLock()\n")
+    rig.order(pause=0)
+    command = rig.start("run", *rig.flags())
+    until(rig.paused)
+    family = command.descendants()
+    command.signal_group(signal.SIGINT)
+    assert command.wait() == 130
+    until(lambda: not alive(family))
+    assert command.err.endswith("repeat the command to continue.\n")
 
 
 @pytest.mark.slow

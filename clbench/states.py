@@ -48,7 +48,7 @@ class Status:
         rows = [
             {
                 "State": state,
-                "Method": spec.method + " (trial)" * (RunFolder(folder).out.name == store.TRIALS),
+                "Method": f"{spec.method} (trial)" if _is_trial(folder) else spec.method,
                 "Dataset": spec.dataset,
                 "Protocol": spec.protocol,
                 "Seed": str(spec.seed),
@@ -101,8 +101,8 @@ def survey(runs: Sequence[tuple[RunFolder, RunSpec]]) -> Iterator[RunState]:
         detail, log_file = "", None
         if job and job.alive and not mark.error:
             state = "running" if job.state in ("RUNNING", "COMPLETING") else "queued"
-            reason = f" ({job.reason})" * (job.reason != "None")
-            detail, log_file = f"Slurm job {job.id}{reason}.", slurm_log
+            reason = "" if job.reason == "None" else f" ({job.reason})"
+            detail, log_file = f"Slurm job {job.id}{reason}. {job.remedy}".strip(), slurm_log
         elif is_claimed(folder.out, spec.identity):
             state = "running"
         elif mark.error:
@@ -115,8 +115,13 @@ def survey(runs: Sequence[tuple[RunFolder, RunSpec]]) -> Iterator[RunState]:
             state, detail, log_file = "failed", squeue.lost(job), slurm_log
         else:
             state = "missing"
-            detail = "It will continue from its checkpoint." * folder.checkpoint.exists()
+            if folder.checkpoint.exists():
+                detail = "It will continue from its checkpoint."
         yield RunState(state, spec, folder.path, detail, log_file)
+
+
+def _is_trial(folder: Path) -> bool:
+    return RunFolder(folder).out.name == store.TRIALS
 
 
 def _order(run: RunState) -> tuple[object, ...]:

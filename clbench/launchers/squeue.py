@@ -1,6 +1,7 @@
 """Asking Slurm about the jobs that we submitted. It needs no accounting database."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterable
@@ -11,6 +12,11 @@ from clbench.store import Ticket
 
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 _ENDED |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
+# The reasons for waiting that no other job's end removes.
+_LASTING = re.compile(
+    r"Partition(TimeLimit|NodeLimit|Config)|PerJob|Max\w+PerNode|QOSMin|NotAllowed|Invalid"
+    r"|BadConstraints|NeverSatisfied"
+)
 
 
 class SlurmError(UsageError):
@@ -26,6 +32,20 @@ class SlurmJob(NamedTuple):
     def alive(self) -> bool:
         return self.state not in _ENDED
 
+    @property
+    def array(self) -> str:
+        return self.id.partition("_")[0]
+
+    @property
+    def remedy(self) -> str:
+        """What to do about a job that will not start by itself. Empty for any other."""
+        if self.state != "PENDING" or not _LASTING.search(self.reason):
+            return ""
+        return (
+            f"Slurm will not start it as it is: run `scancel {self.array}`, and repeat the command"
+            " with other --slurm options."
+        )
+
 
 def is_installed() -> bool:
     return all(map(shutil.which, ("sbatch", "squeue", "scontrol", "srun")))
@@ -38,9 +58,10 @@ def look_up(tickets: Iterable[Ticket | None]) -> dict[Ticket, SlurmJob]:
         return {}
     flags = "--all", "--array", "--noheader", "--states=all", "--format=%j|%K|%i|%T|%r"
     lines = ask("squeue", *flags, f"--name={','.join(arrays)}").splitlines()
+    rows = (line.split("|", 4) for line in lines if "|" in line)  # SLURM_CLUSTERS adds headings
     return {
         Ticket(array=array, index=int(index) if index.isdecimal() else 0): SlurmJob(*job)
-        for array, index, *job in (line.split("|", 4) for line in lines)
+        for array, index, *job in rows
     }
 
 

@@ -3,8 +3,12 @@
 import os
 import signal
 import subprocess
+import tomllib
+from pathlib import Path
 
+import psutil
 import pytest
+from packaging.requirements import Requirement
 
 import clbench
 from clbench import extras, sbatch
@@ -44,6 +48,36 @@ def test_the_device_follows_the_request_and_not_the_login_node(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("gpus", "cpus"),
+    [("gpus=1", 3), ("gpus=a100:2", 6), ("gres=gpu", 3), ("gres=tmp:5,gpu:a100:2,fpga:0", 6)],
+)
+def test_cores_for_each_gpu_become_the_jobs_cores(gpus, cpus):
+    assert request(slurm=[gpus, "cpus-per-gpu=3"]) == (240, cpus, True, dict([gpus.split("=")]))
+
+
+def test_only_the_variables_that_would_override_the_request_are_hidden(monkeypatch):
+    kept = {"SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_MEM_BIND"}
+    ours = "JOB_NAME", "ARRAY_INX", "TIMELIMIT", "NO_REQUEUE", "WAIT", "GRES", "CPUS_PER_GPU"
+    hidden = {f"SBATCH_{name}" for name in (*ours, "PARTITION", "MEM_PER_NODE")}
+    hidden |= {"SLURM_ARRAY_JOB_ID", "SLURM_CPU_BIND", "SRUN_CPUS_PER_TASK"}
+    for name in kept | hidden:
+        monkeypatch.setenv(name, "1")
+    before = dict(os.environ)
+    with sbatch.overriding_variables_hidden(request(slurm=["partition=a", "mem-per-cpu=1G"])):
+        assert (kept | hidden) & set(os.environ) == kept
+    assert os.environ == before
+
+
+def test_no_library_is_allowed_at_a_version_known_to_fail():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    optional = project["optional-dependencies"]
+    lines = *project["dependencies"], *optional["slurm"], *optional["tune"]
+    allowed = {each.name: each.specifier for each in map(Requirement, lines)}
+    failing = {"filelock": "3.29.7", "submitit": "1.5.3", "optuna": "4.99"}
+    assert [name for name, version in failing.items() if version in allowed[name]] == []
+
+
+@pytest.mark.parametrize(
     ("flags", "cause"),
     [
         (["--slurm", "time=soon"], "not a time limit"),
@@ -51,6 +85,8 @@ def test_the_device_follows_the_request_and_not_the_login_node(tmp_path):
         (["--slurm", "comment=two\nlines"], "on one line"),
         (["--slurm", "job_name=mine"], "clbench must decide"),
         (["--slurm", "cpus-per-task=2", "--threads", "3"], "equal any --threads"),
+        (["--slurm", "cpus-per-gpu=2"], "needs a GPU"),
+        (["--slurm", "parsable=true"], "clbench must decide"),
         (["--device", "cuda:1"], "Slurm chooses"),
         (["--out", "100%"], "its path has a %"),
         ([], "slurm-client"),
@@ -177,6 +213,71 @@ def test_an_interrupted_wait_leaves_its_jobs_and_a_cancelled_job_shows(rig, clus
     slurm("scancel", *cluster())
     (run,) = clbench.status(rig.out).runs
     assert (run.state, "CANCELLED" in run.detail) == ("failed", True)
+
+
+@pytest.mark.slurm
+def test_a_job_over_the_partitions_limit_says_so(rig, cluster):
+    command = rig.start("run", *rig.flags(), "--launcher", "slurm", "--slurm", "partition=short")
+    until(lambda: "scancel" in command.err)
+    (job,) = cluster()
+    (run,) = clbench.status(rig.out).runs
+    for text in (command.err, run.detail):
+        assert "(PartitionTimeLimit). Slurm will not start it" in text
+        assert f"`scancel {job}`" in text
+
+
+@pytest.mark.slurm
+def test_a_time_limit_that_sees_no_new_task_ends_the_job(rig, cluster):
+    rig.order(pause=1)
+    options = {"launcher": "slurm", "slurm": "time=5", "jobs": 10**9}
+    rig.run(**options, detach=True)
+    for lives in (1, 2):  # the first finishes a task
+        until(lambda lives=lives: len(rig.paused()) == lives)
+        slurm("scancel", "--signal=USR2", *cluster())
+    until(lambda: not slurm("squeue", "-h", "-t", "running,completing"))
+    assert slurm("squeue", "-h", "-t", "all", "-j", *cluster(), "-o", "%T") == ["FAILED"]
+    (run,) = clbench.status(rig.out).runs
+    assert "task 1: no task finished within the time limit of 5 min" in run.detail
+    assert rig.files("checkpoint.safetensors")
+
+
+@pytest.mark.slurm
+def test_the_shell_and_an_outer_job_do_not_change_the_request(rig, cluster, monkeypatch):
+    shell = {"JOB_NAME": "mine", "PARTITION": "closed", "TIMELIMIT": "7", "ACCOUNT": "lab"}
+    for name, value in shell.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    for name in ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"):
+        monkeypatch.setenv(name, "987")
+    flags = ["partition=main", "gres=gpu:1", "cpus-per-gpu=2"]
+    rig.order(pause=0)
+    for _ in range(2):
+        rig.run(launcher="slurm", slurm=flags, device="cpu", threads=2, detach=True)
+    (job,) = cluster()
+    assert slurm("squeue", "-h", "-j", job, "-o", "%P %l %a %C") == ["main", "4:00:00", "lab", "2"]
+    (process,) = until(rig.paused)
+    assert "SLURM_ARRAY_JOB_ID" not in psutil.Process(process).environ()
+    assert clbench.status(rig.out).counts == {"running": 1}
+
+
+@pytest.mark.slurm
+@pytest.mark.parametrize(
+    ("jobs", "turns"),
+    [(1, [None, 0, 1, 2]), (6, [None, 0, 0, 1]), (10**9, [None] * 4)],
+)
+def test_jobs_holds_across_arrays_and_commands(rig, cluster, jobs, turns):
+    for seeds in (2, 9):  # arrays of 2, then of 3, 3 and 1
+        rig.run(seeds=seeds, jobs=jobs, launcher="slurm", slurm="partition=closed", detach=True)
+    arrays = sorted({job.partition("_")[0] for job in cluster()}, key=int)
+    for array, turn in zip(arrays, turns, strict=True):
+        (dependency,) = slurm("squeue", "-h", "-j", array, "-o", "%E")
+        expected = "(null)" if turn is None else f"afterany:{arrays[turn]}_*(unfulfilled)"
+        assert dependency == expected
+
+
+@pytest.mark.slurm
+def test_a_job_runs_at_a_site_that_exports_few_variables(rig, cluster, monkeypatch):
+    monkeypatch.setenv("SBATCH_EXPORT", "SLURM_CONF,PYTHONPATH")
+    assert len(rig.run(launcher="slurm", tasks=1).results) == 1
 
 
 @pytest.mark.slurm

@@ -64,10 +64,13 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 KillWait=2
 MaxArraySize=3
-NodeName=$host NodeAddr=127.0.0.1 CPUs=2
+GresTypes=gpu
+NodeName=$host NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:1
 PartitionName=main Nodes=ALL Default=YES
 PartitionName=closed Nodes=ALL State=DOWN
+PartitionName=short Nodes=ALL MaxTime=10
 END
+echo "Name=gpu File=/dev/null" >"$home/gres.conf" # one to ask for, though not to compute on
 
 chmod 755 "$home"
 mungekey --create --keyfile="$home/munge.key"

@@ -78,6 +78,14 @@ def test_peak_ram_excludes_an_earlier_runs(rig):
     assert rig.run(tasks=2).results[0].peak_ram_mb is None
 
 
+@pytest.fixture
+def two_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_90"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda gpu: (9, 0))
+
+
 @pytest.mark.parametrize(
     ("options", "slots", "threads"),
     [
@@ -88,8 +96,7 @@ def test_peak_ram_excludes_an_earlier_runs(rig):
         ({"device": "cuda:0,cuda:1", "jobs": 4, "threads": 3}, ["cuda:0", "cuda:1"] * 2, 3),
     ],
 )
-def test_devices_and_threads_are_shared_out(monkeypatch, options, slots, threads):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+def test_devices_and_threads_are_shared_out(two_gpus, monkeypatch, options, slots, threads):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
     assert place(RunOptions.load(**options)) == (slots, threads)
 
@@ -105,8 +112,7 @@ def test_devices_and_threads_are_shared_out(monkeypatch, options, slots, threads
         (["--detach"], "need --launcher slurm"),
     ],
 )
-def test_bad_placement_is_refused(cli, tmp_path, monkeypatch, flags, cause):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+def test_bad_placement_is_refused(cli, tmp_path, two_gpus, flags, cause):
     outcome = cli("run", *flags)
     assert (outcome.status, cause in outcome.err) == (2, True)
     assert not (tmp_path / "results").exists()

@@ -15,11 +15,18 @@ from clbench.errors import DamagedFile, RunError
 from clbench.files import replacing, require_format
 
 CHECKPOINT_FORMAT = 1
+_LONGEST_HEADER = 100 * 10**6  # safetensors' limit
+_BYTES_A_TENSOR = 120  # in that header
 
 
 def save(path: Path, tree: Mapping[str, Any]) -> None:
     tensors: dict[str, Tensor] = {}
     layout = json.dumps({key: _encode(branch, tensors, key) for key, branch in tree.items()})
+    if len(json.dumps(layout)) + _BYTES_A_TENSOR * len(tensors) > _LONGEST_HEADER:
+        raise RunError(
+            f"`state` is too large to save: its numbers, strings and {len(tensors):,} tensors take"
+            f" over {_LONGEST_HEADER // 10**6} MB to list. Join them into a few large tensors."
+        )
     header = {"format": CHECKPOINT_FORMAT, "checksum": _checksum(layout, tensors)}
     with replacing(path) as scratch:
         try:
@@ -51,12 +58,23 @@ def leaves(tree: Any) -> Iterator[Any]:
 
 
 def megabytes(tree: Any) -> float:
-    return sum(leaf.nbytes for leaf in leaves(tree) if isinstance(leaf, Tensor)) / 2**20
+    tensors = (leaf for leaf in leaves(tree) if isinstance(leaf, Tensor) and _can_be_saved(leaf))
+    return sum(tensor.nbytes for tensor in tensors) / 2**20
+
+
+def _can_be_saved(tensor: Tensor) -> bool:
+    is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta)
+    return is_dense and not tensor.is_quantized and tensor.dtype != torch.complex128
 
 
 def _encode(node: Any, tensors: dict[str, Tensor], where: str) -> Any:
     """Plain JSON would lose tuples and integer keys, and a resumed run would then differ."""
     if isinstance(node, Tensor):
+        if not _can_be_saved(node):
+            raise RunError(
+                f"{where} is a tensor of {node.dtype} in the layout {node.layout}, which cannot be"
+                " saved. Keep dense, real tensors in `state`: a sparse one's indices and values."
+            )
         name = str(len(tensors))
         tensors[name] = node.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         # The memory order picks the kernels that read a tensor, and so their rounding.

@@ -18,11 +18,12 @@ log = logging.getLogger("clbench")
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` once the block has written it."""
+    path = path.resolve()  # a link stays a link
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
+    scratch = path.with_name(f".{path.name[:100]}.{uuid4().hex[:8]}.partial")
     try:
         scratch.touch()
-        mode = scratch.stat().st_mode
+        mode = (path if path.is_file() else scratch).stat().st_mode
         yield scratch
         scratch.chmod(mode)  # safetensors ignores the umask, which breaks a shared folder
         with scratch.open("rb+") as written:
@@ -37,10 +38,14 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", newline="")
 
 
+def move_aside(path: Path, stem: str, suffix: str = "") -> Path:
+    """Rename `path` to the first free name of STEM-1SUFFIX, STEM-2SUFFIX and so on."""
+    names = (path.with_name(f"{stem}-{number}{suffix}") for number in count(1))
+    return path.rename(next(name for name in names if not name.exists()))
+
+
 def set_aside(path: Path, damage: DamagedFile) -> None:
-    names = (path.with_name(f"{path.name}.damaged-{number}") for number in count(1))
-    target = next(name for name in names if not name.exists())
-    path.rename(target)
+    target = move_aside(path, f"{path.name}.damaged")
     log.warning("%s It is set aside as %s, and its work will be redone.", damage, target.name)
 
 
@@ -53,7 +58,7 @@ def require_writable(folder: Path) -> None:
 
 
 def require_format(path: Path, found: object, newest: int) -> None:
-    if not isinstance(found, int):
+    if type(found) is not int:
         raise DamagedFile(f"{path} is damaged: it has no format number (found {found!r}).")
     if found > newest:
         raise UsageError(f"{path} has format {found}, from a newer clbench. Upgrade to read it.")

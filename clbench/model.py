@@ -1,5 +1,6 @@
 """A method with its network: built from a run's description, saved, and loaded again."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
@@ -8,17 +9,26 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from clbench import checkpoint, machine, registry
+from clbench.api.backbone import Backbone
 from clbench.api.method import Method
 from clbench.api.network import Network
 from clbench.data.benchmark import TaskPlan
 from clbench.errors import UsageError
+from clbench.plugins import blaming
+from clbench.randomness import seed_stream, seeded
 from clbench.settings import validate
-from clbench.setups import BACKBONE, section
+from clbench.setups import BACKBONE, instance, section
 from clbench.spec import RunSpec
 from clbench.store import RunFolder
+
+_NEEDS_STATISTICS = (
+    "normalises with each batch's own statistics, so give it large batches of mixed classes. To"
+    " make it independent of the batch, move its file away and repeat its run with --keep-model."
+)
+_ROUNDING = {"fp32": 0.01, "bf16": 0.2}  # far more than another device moves the logits by
+log = logging.getLogger("clbench")
 
 
 class Model:
@@ -33,21 +43,18 @@ class Model:
         device: torch.device,
     ) -> None:
         self._spec, self._plans = spec, plans
-        kind = registry.backbone(spec.backbone).cls
-        options = validate(kind.Options, section(spec.overrides, BACKBONE), spec.backbone)
-        machine.seed_stream(spec.seed, "initial weights")
+        backbone = backbone_of(spec)
+        seed_stream(spec.seed, "initial weights")
         network = Network(
-            partial(kind(options, spec.backbone.partition("/")[2]).build, shape),
+            partial(backbone.build, shape),
             shape,
             [len(plan.classes) for plan in plans],
             [plan.mean for plan in plans],
             [plan.std for plan in plans],
             backbone=spec.backbone,
-            per_task_norm=options.norm == "per_task",
+            per_task_norm=backbone.options.norm == "per_task",
             bf16=spec.precision == "bf16",
         )
-        has_norms = any(isinstance(layer, _BatchNorm) for layer in network.modules())
-        self._needs_a_batch = has_norms and options.norm == "batch"
         own = validate(method.Options, section(spec.overrides), spec.method)
         self.method = method(own, network.to(device), spec.chosen_task)
 
@@ -68,17 +75,20 @@ class Model:
             )
         if not 0 <= task_id < self._spec.tasks:
             raise UsageError(f"this model has learned tasks 0 to {self._spec.tasks - 1}.")
-        if len(x) == 1 and self._needs_a_batch:
-            raise UsageError(
-                "this model normalises with each batch's statistics, so give it a batch of mixed"
-                " classes. For single images, train with --set backbone.norm=per_task."
-            )
-        return self.method.predict(x, task_id)
+        if len(x) == 1 and network.depends_on_batch:
+            raise UsageError(f"this model {_NEEDS_STATISTICS}")
+        return self.method.predict(x.clone(), task_id)
 
     def classify(self, images: Any, task_id: int) -> list[str]:
         """The name of each image's class."""
         labels = self.predict(images, task_id).argmax(1).tolist()
         return [self.class_names[task_id][label] for label in labels]
+
+
+def backbone_of(spec: RunSpec) -> Backbone:
+    found = registry.backbone(spec.backbone)
+    options = validate(found.cls.Options, section(spec.overrides, BACKBONE), spec.backbone)
+    return instance(found, options)
 
 
 def stored(model: Model) -> dict[str, Any]:
@@ -95,8 +105,21 @@ def stored(model: Model) -> dict[str, Any]:
     }
 
 
+def save_model(model: Model, path: Path) -> None:
+    checkpoint.save(path, stored(model) | {"sample_logits": _sample_logits(model)})
+
+
+def _sample_logits(model: Model) -> Tensor:
+    """On fixed noise. They show whether the code that loads a model predicts as it did."""
+    with seeded(0):
+        noise = torch.randint(256, (2, *model.method.network.shape), dtype=torch.uint8)
+        return torch.cat([model.predict(noise, task) for task in range(model._spec.tasks)], 1)
+
+
 def restore(model: Model, saved: dict[str, Any]) -> None:
     network = model.method.network
+    if network.depends_on_batch and "statistics.0" in saved["network"]:
+        network.keep_statistics()
     tensors = network.state_dict()
     tensors.update(saved["network"])  # `|` would drop the layer versions that batch norm reads
     network.load_state_dict(tensors)
@@ -120,9 +143,14 @@ def load_model(
     if not (method or registry.METHODS.named(spec.method)):
         raise UsageError(f"{spec.method} is not installed. Give its file or class as `method`.")
     found = registry.method(method or spec.method)
-    with machine.reproducible(target):
-        model = Model(
-            found.cls, spec, saved["shape"], [TaskPlan(**p) for p in saved["plans"]], target
-        )
-    restore(model, saved)
+    plans = [TaskPlan(**plan) for plan in saved["plans"]]
+    with machine.reproducible(target), blaming(f"{found.origin} cannot load {file}"):
+        model = Model(found.cls, spec, saved["shape"], plans, target)
+        restore(model, saved)
+        if (then := saved.get("sample_logits")) is not None:
+            gap = (_sample_logits(model) - then).norm()
+            if gap > _ROUNDING[spec.precision] * then.norm():
+                raise UsageError("its logits differ from those of the code that trained the model.")
+    if model.method.network.depends_on_batch:
+        log.warning("%s %s", file, _NEEDS_STATISTICS)
     return model

@@ -14,6 +14,8 @@ from clbench.files import require_format
 from clbench.settings import Assignment, Settings, option, validate
 
 CONFIG_FORMAT = 1
+FIRST_TUNING_SEED = 100  # past those that `run` reports
+_DEEPEST_NESTING = 20
 FROM_FILE, FROM_FLAG = "config file", "--set"
 # A search must wait for its scores, and shows no test accuracy.
 NOT_FOR_TRIALS = {"dry_run": False, "detach": False, "keep_model": False, "tensorboard": False}
@@ -26,8 +28,11 @@ def _listed(value: Any) -> Any:
 
 
 def _names(value: Any) -> Any:
-    is_path = isinstance(value, str) and "," in value and Path(value).exists()
-    return [value] if is_path else _listed(value)
+    is_path = isinstance(value, str) and "," in value and os.path.exists(value)  # noqa: PTH110
+    names = [value] if is_path else _listed(value)
+    if not all(isinstance(name, str | Path | type) for name in names or ()):
+        raise ValueError("give names, paths or classes")
+    return names
 
 
 def _lower(value: Any) -> Any:
@@ -89,6 +94,9 @@ class RunOptions(Settings):
     keep_model: bool = option(False, "Keep each final model, for clbench.load_model.")
     out: Folder = option("results", "The output folder.")
     data_dir: Folder | None = option(None, "The data cache, in place of CLBENCH_DATA_DIR.")
+    fingerprint: Annotated[str | None, Lower] = option(
+        None, "The start of an earlier copy's fingerprint, to train on that copy of the data."
+    )
     jobs: int | None = option(
         None, "Runs at once, in place of one for each device or, on Slurm, all.", ge=1
     )
@@ -129,14 +137,14 @@ class RunOptions(Settings):
     def assignments(self) -> list[Assignment]:
         """Every `set` entry, weakest first: the file's before the rest, bare keys before dotted."""
         return [
-            Assignment(key, layer[key], source)
+            Assignment(key, layer[key], source, by_user=True)
             for layer, source in ((self._set_in_file, FROM_FILE), (self.set, FROM_FLAG))
             for key in sorted(layer, key=lambda key: "." in key)
         ]
 
 
 class TuneOptions(RunOptions):
-    seeds: int = option(1, "Score each trial on seeds 0 to N-1.", ge=1, le=100_000)
+    seeds: int = option(1, "Score each trial on N seeds, from 100 up.", ge=1, le=100_000)
     trials: int | None = option(
         None, "Trials for each method, in place of 20 or the size of the grid.", ge=1, le=100_000
     )
@@ -144,6 +152,11 @@ class TuneOptions(RunOptions):
         {}, "KEY=A,B,C, repeatable: values to try, in place of a method's own search space."
     )
     output: Folder | None = option(None, "The file to write, in place of OUT/tuned-DATASET.toml.")
+
+    @property
+    def all_seeds(self) -> list[int]:
+        seeds = super().all_seeds
+        return seeds if self.seed_list else [FIRST_TUNING_SEED + seed for seed in seeds]
 
     @property
     def axes(self) -> list[Assignment]:
@@ -157,5 +170,26 @@ def _read_config(path: Path) -> dict[str, Any]:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read {path} as TOML in UTF-8: {error}.") from None
-    require_format(path, table.pop("format", CONFIG_FORMAT), CONFIG_FORMAT)
-    return {key.lower().replace("-", "_"): value for key, value in table.items()}
+    except RecursionError:
+        table = None
+    if table is None or _is_nested_deeper(table, _DEEPEST_NESTING):
+        raise UsageError(f"{path} nests lists or tables more than {_DEEPEST_NESTING} deep.")
+    options = {option_name(key): value for key, value in table.items()}
+    if len(options) < len(table):
+        twins = [key for key in table if sum(option_name(k) == option_name(key) for k in table) > 1]
+        raise UsageError(f"{path} sets one option twice, as {' and '.join(twins)}.")
+    found = options.pop("format", CONFIG_FORMAT)
+    require_format(path, int(found) if str(found).isdecimal() else found, CONFIG_FORMAT)
+    return options
+
+
+def option_name(key: str) -> str:
+    """The option that a config file's key spells."""
+    return key.lower().replace("-", "_")
+
+
+def _is_nested_deeper(value: Any, depth: int) -> bool:
+    if not isinstance(value, list | dict):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(_is_nested_deeper(item, depth - 1) for item in items)

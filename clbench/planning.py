@@ -10,10 +10,10 @@ from clbench.data.benchmark import Benchmark
 from clbench.errors import UsageError
 from clbench.options import RunOptions, cache_folder
 from clbench.placement import place
-from clbench.plugins import source_hash
-from clbench.registry import Reference
-from clbench.setups import DATA, Setup, section, setups
-from clbench.spec import NUMERICS_VERSION, RunSpec
+from clbench.plugins import blaming
+from clbench.registry import Reference, source_hash
+from clbench.setups import BACKBONE, DATA, Setup, section, setups
+from clbench.spec import NUMERICS_VERSION, NUMERICS_VERSION_WITH_STATISTICS, RunSpec
 from clbench.store import RunFolder
 
 
@@ -23,6 +23,8 @@ class Job:
 
     spec: RunSpec
     settings: dict[str, Any]
+    departures: list[str]
+    paths: dict[str, str]
     folder: RunFolder
     method: Reference
     dataset: Reference
@@ -54,6 +56,11 @@ def _jobs(options: RunOptions, prepare: bool, only: Sequence[Setup]) -> Iterator
         key = json.dumps([setup.dataset.name, data])
         if key not in benchmarks:
             benchmarks[key] = setup.dataset.cls(setup.resolved[f"{DATA}."].options, cache)
+            if options.fingerprint and not benchmarks[key].use_copy(options.fingerprint):
+                raise UsageError(
+                    f"{cache} has no copy of {setup.dataset.name} whose fingerprint starts with"
+                    f" {options.fingerprint}."
+                )
             _check_task_numbers(options, setup.dataset.name, benchmarks[key].task_count)
         pairs.append((setup, key))
 
@@ -62,13 +69,22 @@ def _jobs(options: RunOptions, prepare: bool, only: Sequence[Setup]) -> Iterator
             benchmark.prepare()
     fingerprints = {key: benchmark.fingerprint() for key, benchmark in benchmarks.items()}
 
+    digests: dict[str, str | None] = {}
     for setup, key in pairs:
-        unseeded = _spec(setup, options, device, benchmarks[key].task_count, fingerprints[key])
+        network = json.dumps([key, setup.backbone.name, section(setup.values(), BACKBONE)])
+        if network not in digests:
+            with blaming(f"the backbone {setup.backbone.name}"):
+                shape = benchmarks[key].shape
+                digests[network] = setup.network.weights_digest(shape, download=prepare)
+        content = {"fingerprint": fingerprints[key], "weights_digest": digests[network]}
+        unseeded = _spec(setup, options, device, benchmarks[key].task_count, **content)
         for seed in options.all_seeds:
             spec = unseeded.model_copy(update={"seed": seed})
             yield Job(
                 spec=spec,
                 settings=setup.values(),
+                departures=setup.departures,
+                paths=_paths(setup),
                 folder=RunFolder.of(options.out.absolute(), spec),
                 method=setup.method.reference,
                 dataset=setup.dataset.reference,
@@ -92,10 +108,25 @@ def _check_task_numbers(options: RunOptions, dataset: str, count: int) -> None:
         )
 
 
+def _paths(setup: Setup) -> dict[str, str]:
+    """From the working or the home folder where they can be, so that they name no user."""
+    paths = {}
+    for option, found in (("methods", setup.method), ("dataset", setup.dataset)):
+        if isinstance(found.reference, str) and (path := Path(found.reference)).is_absolute():
+            if path.is_relative_to(Path.cwd()):
+                paths[option] = f"./{path.relative_to(Path.cwd()).as_posix()}"
+            elif path.is_relative_to(Path.home()):
+                paths[option] = f"~/{path.relative_to(Path.home()).as_posix()}"
+            else:
+                paths[option] = str(path)
+    return paths
+
+
 def _spec(
-    setup: Setup, options: RunOptions, device: str, task_count: int, fingerprint: str | None
+    setup: Setup, options: RunOptions, device: str, task_count: int, **content: str | None
 ) -> RunSpec:
     method = setup.method.cls
+    gathers = setup.outline.has_batch_norm and setup.values()[f"{BACKBONE}.norm"] == "per_task"
     return RunSpec(
         method=setup.method.name,
         dataset=setup.dataset.name,
@@ -107,9 +138,10 @@ def _spec(
         precision=options.precision,
         device=device.partition(":")[0],
         overrides=setup.values(exclude_defaults=True),
-        fingerprint=fingerprint,
+        fingerprint=content["fingerprint"],
+        weights_digest=content["weights_digest"],
         method_version=method.version,
         dataset_version=setup.dataset.cls.version,
-        numerics_version=NUMERICS_VERSION,
-        source_hash=source_hash(method, setup.dataset.cls, setup.backbone.cls),
+        numerics_version=NUMERICS_VERSION_WITH_STATISTICS if gathers else NUMERICS_VERSION,
+        source_hash=source_hash(setup.method, setup.dataset, setup.backbone),
     )

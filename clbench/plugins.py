@@ -1,107 +1,91 @@
-"""Importing a user's own file, and hashing a plugin's code so that an edit makes a new run."""
+"""Importing a user's own file, and keeping its errors from ending the command."""
 
 import linecache
-import re
-import signal
 import sys
-import sysconfig
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from hashlib import sha256
+from importlib import invalidate_caches
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 
-from clbench.errors import UsageError, describe
+from clbench import sources
+from clbench.errors import RunError, UsageError, describe
 
-OWN_PACKAGES = {"clbench", "clbench_methods", "clbench_datasets"}
-_INTERRUPTED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
+_folders: set[str] = set()  # that were added to `sys.path` for such files
+_helpers: set[str] = set()  # the user's modules that such files were the first to import
+
+
+@contextmanager
+def catching_exit() -> Iterator[None]:
+    """A plugin's `sys.exit` is an error. Ours and submitit's answer a signal, and pass."""
+    try:
+        yield
+    except SystemExit as ending:
+        *_, (frame, _) = traceback.walk_tb(ending.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] in ("clbench", "submitit"):
+            raise
+        raise RunError(describe(ending)) from ending
 
 
 @contextmanager
 def blaming(subject: str) -> Iterator[None]:
-    """Turn whatever a plugin raises as it loads into a message, a call of `sys.exit` included."""
+    """Turn whatever a plugin raises before training into a message."""
     try:
-        yield
-    except (Exception, SystemExit) as error:
-        if isinstance(error, SystemExit) and error.code in _INTERRUPTED:
-            raise
+        with catching_exit():
+            yield
+    except Exception as error:
         raise UsageError(f"{subject}: {describe(error)}") from error
 
 
 def import_file(path: Path) -> ModuleType:
+    """The module of today's file, with today's versions of the files beside it."""
     if not path.is_file():
         raise UsageError(f"there is no file {path}.")
+    _look_beside(path)
+    if sources.any_edited(_helpers):
+        _forget({*_helpers})  # all of them, since the unedited may hold names from the edited
     with blaming(f"cannot load {path}"):
-        return _execute(path, path.read_bytes())
+        module, texts = _execute(path, path.read_bytes())
+        if sources.texts(module.__name__) != texts:
+            _execute.cache_clear()
+            module, _ = _execute(path, path.read_bytes())
+    return module
+
+
+def _look_beside(path: Path) -> None:
+    """Let the file import those beside it, and not those of the same name beside another."""
+    others = _folders - {str(path.parent)}
+    sys.path[:] = [folder for folder in sys.path if folder not in others]
+    if str(path.parent) not in sys.path:
+        _folders.add(str(path.parent))
+        sys.path.append(str(path.parent))
+    sys.path += sorted(others)
+    invalidate_caches()
+    for name in {file.stem for file in path.parent.iterdir()} & sys.modules.keys():
+        if sources.folder_of(name) in others:
+            _forget(_helpers | {each for each in sys.modules if each.partition(".")[0] == name})
+
+
+def _forget(modules: set[str]) -> None:
+    _execute.cache_clear()
+    _helpers.difference_update(modules)
+    for name in modules:
+        sys.modules.pop(name, None)
 
 
 @cache
-def _execute(path: Path, source: bytes) -> ModuleType:
+def _execute(path: Path, source: bytes) -> tuple[ModuleType, set[str]]:
     """Once for each content. Python's bytecode cache would miss an edit within the same second."""
     module = ModuleType(f"clbench_plugin_{sha256(bytes(path) + source).hexdigest()[:16]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # pydantic and dataclasses look their module up
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # so that it can import the files beside it
+    sources.note_import(module.__name__)
     linecache.checkcache(str(path))  # an error must quote today's line
+    imported = set(sys.modules)
     exec(compile(source, path, "exec"), vars(module))
-    return module
-
-
-def source_hash(*classes: type) -> str | None:
-    """A hash of all the code behind these classes that is not clbench's, or None if it all is."""
-    sources = {
-        source
-        for ancestor in {ancestor for cls in classes for ancestor in cls.__mro__}
-        if ancestor.__module__.partition(".")[0] not in OWN_PACKAGES | sys.stdlib_module_names
-        for source in _sources(ancestor)
-    }
-    return sha256("".join(sorted(sources)).encode()).hexdigest()[:16] if sources else None
-
-
-def _sources(cls: type) -> list[str]:
-    top = sys.modules.get(cls.__module__.partition(".")[0])
-    if top and (hasattr(top, "__path__") or Path(getattr(top, "__file__", None) or "").is_file()):
-        return list(_texts(top).values())
-    # Defined in a notebook.
-    return [f"{name} {_definition(member)}" for name, member in vars(cls).items()]
-
-
-def _texts(top: ModuleType) -> dict[Path, str]:
-    """The whole of a package, or a lone module with all that it imports from its own folder."""
-    if hasattr(top, "__path__"):
-        files = [file for folder in top.__path__ for file in Path(folder).rglob("*.py")]
-        return {file: _text(file, top) for file in files}
-    own = Path(str(top.__file__))
-    texts = {own: _text(own, top)}
-    if own.is_relative_to(sysconfig.get_path("purelib")):  # its neighbours are other libraries
-        return texts
-    unread = [own]
-    while unread:
-        for name in _imported_names(texts[unread.pop()]) - OWN_PACKAGES:
-            for file in {own.with_name(f"{name}.py"), *own.with_name(name).rglob("*.py")}:
-                if file.is_file() and file not in texts:
-                    texts[file] = _text(file, None)
-                    unread.append(file)
-    return texts
-
-
-@cache
-def _text(file: Path, module: ModuleType | None) -> str:
-    """Read once for each import, since a later edit does not change the code that runs."""
-    return file.read_text(encoding="utf-8-sig", errors="replace")
-
-
-def _imported_names(source: str) -> set[str]:
-    """Read from the text, so that a constant counts, and so does an import within a function."""
-    statements = re.findall(r"(?m)^\s*(?:from\s+(\w+)|import\s+([\w., ]+))", source)
-    return set(re.findall(r"\w+", " ".join(map("".join, statements))))
-
-
-def _definition(member: object) -> str:
-    if isinstance(code := getattr(member, "__code__", member), CodeType):
-        return f"{code.co_code!r} {code.co_names} {[_definition(c) for c in code.co_consts]}"
-    if hasattr(member, "model_fields"):
-        return repr({name: field.default for name, field in member.model_fields.items()})
-    return repr(member) if isinstance(member, str | int | float) else ""
+    new = sys.modules.keys() - imported
+    _helpers.update(name for name in new if sources.has_file(name) and not sources.is_library(name))
+    return module, sources.texts(module.__name__)

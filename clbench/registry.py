@@ -4,8 +4,9 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
+from hashlib import sha256
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -17,6 +18,7 @@ from clbench.data.folder import image_folder
 from clbench.errors import UsageError, unknown
 from clbench.names import spelling
 from clbench.plugins import blaming, import_file
+from clbench.provenance import code_behind
 from clbench.settings import Preset, Settings
 from clbench.spec import Traits
 
@@ -31,6 +33,16 @@ class Found(Generic[T]):
     cls: type[T]
     reference: Reference  # finds it again in another process, from any folder
     origin: str
+    code: frozenset[str] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "code", code_behind(self.cls))
+
+
+def source_hash(*plugins: Found[Any]) -> str | None:
+    """None if all their code is clbench's."""
+    code = sorted({part for plugin in plugins for part in plugin.code})
+    return sha256("".join(code).encode()).hexdigest()[:16] if code else None
 
 
 def _holds(kind: type) -> Callable[[object], bool]:

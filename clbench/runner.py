@@ -1,31 +1,36 @@
 """One run: the task loop, the clocks, and the only place that holds test data."""
 
 import json
+import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import torch
 import torch._dynamo  # the first optimiser would import it, on the clock
+from torch import Tensor
 
-from clbench import checkpoint, machine, registry
+from clbench import checkpoint, machine, metrics, registry
+from clbench.api.backbone import Shape
 from clbench.api.task import Split, Task
 from clbench.claims import DeviceLog
 from clbench.data.benchmark import Images
 from clbench.errors import DamagedFile, RunError, describe
 from clbench.files import set_aside
 from clbench.kit.loop import evaluate
-from clbench.model import Model, restore, stored
+from clbench.model import Model, backbone_of, restore, save_model, stored
 from clbench.monitor import Monitor, monitoring
 from clbench.planning import Job
-from clbench.plugins import source_hash
+from clbench.plugins import catching_exit
+from clbench.randomness import seed_stream
 from clbench.settings import validate
 from clbench.setups import DATA, section
 from clbench.spec import Curve, Event, History, RunResult, RunSpec, TaskCost
 
 Listener = Callable[[Event], None]
+log = logging.getLogger("clbench")
 
 
 def train(job: Job, listen: Listener, *, own_process: bool = False) -> RunResult:
@@ -37,8 +42,11 @@ def train(job: Job, listen: Listener, *, own_process: bool = False) -> RunResult
         device_log.sign()
         listen(event)
 
-    with machine.reproducible(device, job.threads):
+    deterministic = job.settings["backbone.deterministic"]
+    with machine.reproducible(device, job.threads, deterministic=deterministic), catching_exit():
+        machine.choose_device(job.device)  # a cluster's node may differ from the one that planned
         run = Run(job, relay, own_process)
+        _require_as_planned(job, run.benchmark.shape, own_process)
         run.resume()
         listen({"kind": "started", "task": run.learned})
         while not run.finished:
@@ -48,11 +56,41 @@ def train(job: Job, listen: Listener, *, own_process: bool = False) -> RunResult
             run.history.shared_device |= device_log.shared
             checkpoint.save(job.folder.checkpoint, run.snapshot())
             listen(run.progress())
-        if job.keep_model:
-            checkpoint.save(job.folder.model, stored(run.model))
         result = run.result()
-    job.folder.finish(result)
+        if job.keep_model:
+            run.make_independent_of_the_batch()
+            save_model(run.model, job.folder.model)
+    _store(job, result)
     return result
+
+
+def _require_as_planned(job: Job, shape: Shape, own_process: bool) -> None:
+    spec = job.spec
+    weights = spec.weights_digest and backbone_of(spec).weights_digest(shape, download=True)
+    if weights != spec.weights_digest:
+        raise RunError(
+            "its pretrained weights changed after the command began. Repeat the command."
+        )
+    # A class that was handed over in this process is the very one that was planned.
+    if own_process or not isinstance(job.method, type):
+        found = registry.method(job.method), registry.dataset(job.dataset)
+        if registry.source_hash(*found, registry.backbone(spec.backbone)) != spec.source_hash:
+            raise RunError("its code changed after the command began. Repeat the command.")
+
+
+def _store(job: Job, result: RunResult) -> None:
+    """A run that was trained again for its model leaves its first result in place."""
+    first = job.folder.result_of(job.spec)
+    if first is None:
+        job.folder.finish(result)
+        return
+    job.folder.tidy()
+    if first.accuracy != result.accuracy:
+        log.warning(
+            "The model of %s has an ACC of %.2f on %s. Its stored result, of %.2f on %s, stays.",
+            *(job.spec.label, metrics.acc(result.accuracy), result.hardware),
+            *(metrics.acc(first.accuracy), first.hardware),
+        )
 
 
 class Run:
@@ -64,9 +102,8 @@ class Run:
         method, dataset = registry.method(job.method).cls, registry.dataset(job.dataset).cls
         options = validate(dataset.Options, section(self.spec.overrides, DATA), self.spec.dataset)
         self.benchmark = dataset(options, job.cache)
-        code = source_hash(method, dataset, registry.backbone(self.spec.backbone).cls)
-        if (code, self.benchmark.fingerprint()) != (self.spec.source_hash, self.spec.fingerprint):
-            raise RunError("its code or data changed after the command began. Repeat the command.")
+        if not (self.spec.fingerprint and self.benchmark.use_copy(self.spec.fingerprint)):
+            raise RunError("its data changed after the command began. Repeat the command.")
         self.plans = self.benchmark.plan(self.spec.seed)
         self.model = Model(method, self.spec, self.benchmark.shape, self.plans, self.device)
         self.method = self.model.method
@@ -116,8 +153,10 @@ class Run:
         first, joint = self.learned, self.method.traits.joint
         end = self.spec.tasks if joint else first + 1
         try:
-            cost = self._learn([self.load(index) for index in range(first, end)])
-            validation, test = zip(*map(self._accuracies, range(end)), strict=True)
+            with catching_exit():
+                cost = self._learn([self.load(index) for index in range(first, end)])
+                self._settle(range(first, end))
+                validation, test = zip(*map(self._accuracies, range(end)), strict=True)
         except Exception as error:
             raise RunError(f"task {first}: {describe(error)}") from error
         for matrix, row in (
@@ -127,6 +166,12 @@ class Run:
             matrix.extend([None] * length for length in range(first + 1, end))
             matrix.append(list(row))
         self.history.per_task.append(cost)
+
+    def make_independent_of_the_batch(self) -> None:
+        """Give a network that was scored with each batch's statistics its tasks' own."""
+        if self.method.network.depends_on_batch:
+            self.method.network.keep_statistics()
+            self._gather_statistics(range(self.learned))
 
     def progress(self) -> Event:
         return {
@@ -143,6 +188,9 @@ class Run:
             **self.spec.model_dump(),
             **self.history.model_dump(),
             settings=self.job.settings,
+            departures=self.job.departures,
+            paths=self.job.paths,
+            test_sizes=[len(test) for _, test in self.held_out.values()],
             traits=self.method.traits,
             train_seconds=sum(cost.seconds for cost in costs),
             state_mb=costs[-1].state_mb,
@@ -154,21 +202,35 @@ class Run:
         )
 
     def _learn(self, tasks: list[Task]) -> TaskCost:
-        cuda = self.device.type == "cuda"
-        machine.seed_stream(self.spec.seed, f"task {tasks[0].index}")
+        seed_stream(self.spec.seed, f"task {tasks[0].index}")
         with monitoring(Monitor(self._record)) as monitor, self._device_at_rest():
             started = monitor.now()
             if self.method.traits.joint:
                 self.method.learn_jointly(tasks)
             else:
                 self.method.learn(tasks[0])
+        seconds = monitor.now() - started
+        gpu, peak_gpu = machine.gpu_memory_mb() if self.device.type == "cuda" else (None, None)
         return TaskCost(
-            seconds=monitor.now() - started,
+            seconds=seconds,
             state_mb=checkpoint.megabytes(stored(self.model)),
-            gpu_mb=torch.cuda.memory_allocated() / machine.MB if cuda else None,
-            peak_gpu_mb=torch.cuda.max_memory_allocated() / machine.MB if cuda else None,
+            gpu_mb=gpu,
+            peak_gpu_mb=peak_gpu,
             peak_ram_mb=machine.peak_ram_mb() if self.own_process else None,
         )
+
+    def _settle(self, new_tasks: Iterable[int]) -> None:
+        """Ready the network for testing, however the method trained it."""
+        network = self.method.network.eval()
+        if network.has_statistics:
+            self._gather_statistics(network.fitted_tasks | (network.probed_tasks & {*new_tasks}))
+        network.fitted_tasks.clear()
+        network.probed_tasks.clear()
+
+    def _gather_statistics(self, task_ids: Iterable[int]) -> None:
+        for index in sorted(task_ids):
+            train = self._on_device(self.benchmark.load(self.spec.seed, index).train)
+            self.method.network.gather_statistics(self.method.predict, train, index)
 
     @contextmanager
     def _device_at_rest(self) -> Iterator[None]:
@@ -190,10 +252,20 @@ class Run:
         self.listen(report)
 
     def _accuracies(self, index: int) -> list[float]:
-        scores = [evaluate(self.method.predict, split, index) for split in self.held_out[index]]
+        scores = [evaluate(self._logits, split, index) for split in self.held_out[index]]
         if not all(math.isfinite(score.loss) for score in scores):
             raise RunError(f"`predict` gave logits that are not finite for task {index}.")
         return [score.accuracy for score in scores]
+
+    def _logits(self, x: Tensor, task_id: int) -> Tensor:
+        logits, wanted = self.method.predict(x, task_id), (len(x), len(self.plans[task_id].classes))
+        found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        if found != wanted:
+            raise RunError(
+                f"`predict` gave {found} for {wanted[0]} images of task {task_id}, which has"
+                f" {wanted[1]} classes. It must give a tensor of {wanted}."
+            )
+        return logits
 
     def _on_device(self, images: Images) -> Split:
         x = torch.tensor(images.pixels, device=self.device).permute(0, 3, 1, 2)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from clbench import registry
 from clbench.errors import UsageError
-from clbench.files import require_writable
+from clbench.files import require_writable, write_text
 
 _TEMPLATE_CLASS = "MyMethod"
 
@@ -28,11 +28,10 @@ def new_method(name: str | Path) -> Path:
     template = files("clbench").joinpath("template.py").read_text(encoding="utf-8")
     source = template.replace(_TEMPLATE_CLASS, _class_name(stem, template))
     require_writable(path.parent)
+    if path.exists() or path.is_symlink():
+        raise UsageError(f"{path} exists. Choose another name, or move it.")
     try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(source.replace("NAME.py", path.name))
-    except FileExistsError:
-        raise UsageError(f"{path} exists. Choose another name, or move it.") from None
+        write_text(path, source.replace("NAME.py", path.name))
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}.") from None
     return path

@@ -1,10 +1,11 @@
 """Typed options, and the presets and assignments that give them their values."""
 
 import json
-from collections.abc import Iterable, Mapping
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -44,6 +45,7 @@ class Assignment(NamedTuple):
     key: str
     value: Any
     source: str
+    by_user: bool = False
 
 
 class Preset:
@@ -58,8 +60,16 @@ class Preset:
         **values: Any,
     ) -> None:
         self.protocol = protocol
+        self.needs_pretrained = False
         self.datasets = (datasets,) if isinstance(datasets, str) else tuple(datasets)
         self.assignments = [Assignment(key, value, source) for key, value in values.items()]
+
+    @classmethod
+    def pretrained(cls, source: str, protocol: str | None = None, /, **values: Any) -> Self:
+        """Values for a pretrained backbone, which win over those of all other presets."""
+        preset = cls(source, protocol, **values)
+        preset.needs_pretrained = True
+        return preset
 
     def covers(self, dataset: str) -> bool:
         return not self.datasets or dataset in self.datasets
@@ -67,33 +77,66 @@ class Preset:
 
 @dataclass(frozen=True)
 class Resolved(Generic[SettingsT]):
-    """Options, and where each value came from."""
+    """Options, and the assignments that gave them their values, weakest first."""
 
     options: SettingsT
-    sources: Mapping[str, str]
+    assignments: Sequence[Assignment]
+
+    @property
+    def sources(self) -> dict[str, str]:
+        defaults = dict.fromkeys(type(self.options).model_fields, "default")
+        return defaults | {assignment.key: assignment.source for assignment in self.assignments}
+
+    @property
+    def departures(self) -> list[str]:
+        """The options that the user gave other values than they would have had."""
+        usual = {key: field.default for key, field in type(self.options).model_fields.items()}
+        usual |= {a.key: a.value for a in self.assignments if not a.by_user}
+        given = {a.key for a in self.assignments if a.by_user}
+        return [key for key, value in self.options if key in given and value != usual[key]]
 
 
 def resolve(
-    schema: type[SettingsT], assignments: Iterable[Assignment], owner: str
+    schema: type[SettingsT], assignments: Sequence[Assignment], owner: str
 ) -> Resolved[SettingsT]:
     """Apply `assignments` in order over the defaults."""
-    final = {assignment.key: assignment for assignment in assignments}
-    options = validate(schema, {key: _typed(a.value) for key, a in final.items()}, owner)
-    sources = {key: final[key].source if key in final else "default" for key in schema.model_fields}
-    return Resolved(options, sources)
+    values = {assignment.key: _typed(assignment.value) for assignment in assignments}
+    return Resolved(validate(schema, values, owner), assignments)
 
 
 def validate(schema: type[SettingsT], values: Mapping[str, Any], owner: str) -> SettingsT:
     try:
-        return schema.model_validate(values)
+        options = schema.model_validate(values)
     except ValidationError as failure:
         problem = failure.errors()[0]
         key = str(problem["loc"][0]) if problem["loc"] else ""
         if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
             raise unknown(f"option of {owner}", key, schema.model_fields) from None
         reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
-        subject = f"{key}={values.get(key, problem['input'])!r} is refused: " if key else ""
+        subject = f"{key}={_brief(values.get(key, problem['input']))} is refused: " if key else ""
         raise UsageError(f"{owner}: {subject}{reason[0].lower()}{reason[1:]}.") from None
+    for key, value in options:
+        if _has_truth_value(values.get(key)) and not _has_truth_value(value):  # pydantic made it 1
+            raise UsageError(f"{owner}: {key}={_brief(values[key])} is refused: give a number.")
+    return options
+
+
+def takes(schema: type[Settings], key: str, value: Any) -> bool:
+    """Whether `value` is of the option's own type and within its limits."""
+    try:
+        schema.model_validate({key: _typed(value)})
+    except ValidationError as failure:
+        return all(problem["loc"][:1] != (key,) for problem in failure.errors())
+    return True
+
+
+def _has_truth_value(value: Any) -> bool:
+    items = value if isinstance(value, list | tuple) else [value]
+    return any(isinstance(item, bool) for item in items)
+
+
+def _brief(value: Any) -> str:
+    return repr(value) if isinstance(value, str) else reprlib.repr(value)
 
 
 def _typed(value: Any) -> Any:
@@ -101,6 +144,6 @@ def _typed(value: Any) -> Any:
     if isinstance(value, str) and value.lower() in ("none", "null"):
         return None
     if isinstance(value, str) and value.startswith("["):
-        with suppress(json.JSONDecodeError):
+        with suppress(json.JSONDecodeError, RecursionError):
             return json.loads(value)
     return value

@@ -1,20 +1,22 @@
 """One method on one benchmark and backbone, with every option resolved."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from typing import Any
 
-from clbench import registry
-from clbench.api.backbone import Backbone
+from clbench import defaults, registry
+from clbench.api.backbone import Backbone, Outline, Shape
 from clbench.api.method import Method
-from clbench.api.training import FAST
 from clbench.data.benchmark import Benchmark
 from clbench.errors import UsageError, unknown
 from clbench.names import spelling
-from clbench.options import FROM_FILE, RunOptions
+from clbench.options import FROM_FILE, RunOptions, cache_folder
+from clbench.plugins import blaming
 from clbench.registry import Found
-from clbench.settings import Assignment, Preset, Resolved, Settings, resolve
+from clbench.settings import Assignment, Resolved, Settings, resolve, takes
 
 DATA, BACKBONE = "data", "backbone"
 
@@ -26,6 +28,16 @@ class Setup:
     backbone: Found[Backbone]
     # By the prefix of their keys in `--set`: "" for the method's, "data." and "backbone.".
     resolved: dict[str, Resolved[Settings]]
+    outline: Outline
+    assignments: Sequence[Assignment]  # the presets' and the user's, for the method
+
+    @property
+    def network(self) -> Backbone:
+        return instance(self.backbone, self.resolved[f"{BACKBONE}."].options)
+
+    @property
+    def departures(self) -> list[str]:
+        return [prefix + key for prefix, part in self.resolved.items() for key in part.departures]
 
     def values(self, *, exclude_defaults: bool = False) -> dict[str, Any]:
         return {
@@ -38,12 +50,14 @@ class Setup:
 
     def changed(self, values: Mapping[str, Any]) -> "Setup":
         """The same, with other values for some of the method's options."""
-        own = self.resolved[""]
-        kept = [Assignment(key, value, own.sources[key]) for key, value in own.options]
-        kept = [assignment for assignment in kept if assignment.source != "default"]
-        new = [Assignment(key, value, "tuning") for key, value in values.items()]
-        resolved = resolve(type(own.options), [*kept, *new], self.method.name)
-        return replace(self, resolved=self.resolved | {"": resolved})
+        tried = [Assignment(key, value, "tuning", by_user=True) for key, value in values.items()]
+        assignments = [*self.assignments, *tried]
+        own = _method_options(self.method, self.dataset, assignments)
+        return replace(self, resolved=self.resolved | {"": own}, assignments=assignments)
+
+
+def instance(backbone: Found[Backbone], options: Settings) -> Backbone:
+    return backbone.cls(options, backbone.name.partition("/")[2])
 
 
 def section(values: dict[str, Any], owner: str = "") -> dict[str, Any]:
@@ -63,23 +77,60 @@ def setups(options: RunOptions) -> list[Setup]:
     }
     given = list(_addressed(options.assignments, schemas))
 
-    def variants(found: Found[Any], dataset: str, *owners: str) -> Iterator[Resolved[Settings]]:
+    def choices(found: Found[Any], *owners: str) -> list[Sequence[Assignment]]:
         schema = found.cls.Options
-        presets = _preset_values(
-            getattr(found.cls, "presets", ()), schema, options.protocol, dataset
-        )
         own = {a.key: a for owner, a in given if owner in owners and a.key in schema.model_fields}
-        for chosen in product(*map(_alternatives, own.values())):
-            yield resolve(schema, [*presets, *chosen], found.name)
+        return list(product(*(_alternatives(a, schema) for a in own.values())))
 
-    return [
-        Setup(method, dataset, backbone, {"": own, f"{DATA}.": data, f"{BACKBONE}.": network})
-        for dataset, backbone in zip(datasets, backbones, strict=True)
-        for data in variants(dataset, dataset.name, DATA)
-        for network in variants(backbone, dataset.name, BACKBONE)
-        for method in methods
-        for own in variants(method, dataset.name, "", spelling(method.name))
-    ]
+    found = []
+    for dataset, backbone in zip(datasets, backbones, strict=True):
+        for for_data, for_network in product(choices(dataset, DATA), choices(backbone, BACKBONE)):
+            shared, outline = _shared_options(dataset, for_data, backbone, for_network, options)
+            for method in methods:
+                presets = defaults.from_presets(
+                    method.cls, options.protocol, dataset.name, pretrained=outline.pretrained
+                )
+                for chosen in choices(method, "", spelling(method.name)):
+                    assignments = [*presets, *chosen]
+                    resolved = {"": _method_options(method, dataset, assignments), **shared}
+                    found.append(Setup(method, dataset, backbone, resolved, outline, assignments))
+    return found
+
+
+def _method_options(
+    method: Found[Method], dataset: Found[Benchmark[Any]], assignments: Sequence[Assignment]
+) -> Resolved[Settings]:
+    schema, tie_break = method.cls.Options, dataset.cls.tie_break
+    return defaults.method_options(schema, assignments, method.name, tie_break)
+
+
+def _shared_options(
+    dataset: Found[Benchmark[Any]],
+    for_data: Sequence[Assignment],
+    backbone: Found[Backbone],
+    for_network: Sequence[Assignment],
+    options: RunOptions,
+) -> tuple[dict[str, Resolved[Settings]], Outline]:
+    """The options of the data and of the network, each of whose defaults depend on the other."""
+
+    def resolved(found: Found[Any], weakest: list[Assignment]) -> Resolved[Settings]:
+        presets = defaults.from_presets(found.cls, options.protocol, dataset.name)
+        given = for_data if found is dataset else for_network
+        return resolve(found.cls.Options, [*weakest, *presets, *given], found.name)
+
+    shape = dataset.cls(resolved(dataset, []).options, cache_folder(options.data_dir)).shape
+    network = resolved(backbone, []).options
+    outline = _outline(backbone, network.model_dump_json(), shape)
+    return {
+        f"{DATA}.": resolved(dataset, defaults.for_data(dataset.cls, outline)),
+        f"{BACKBONE}.": resolved(backbone, defaults.for_backbone(dataset.cls, outline)),
+    }, outline
+
+
+@cache
+def _outline(backbone: Found[Backbone], options: str, shape: Shape) -> Outline:
+    with blaming(f"the backbone {backbone.name}"):
+        return instance(backbone, backbone.cls.Options(**json.loads(options))).outline(shape)
 
 
 def axes_by_method(
@@ -89,7 +140,7 @@ def axes_by_method(
     given = list(_addressed(axes, _method_schemas(methods)))
     return {
         method.name: {
-            axis.key: [each.value for each in _alternatives(axis)]
+            axis.key: [each.value for each in _alternatives(axis, method.cls.Options)]
             for owner, axis in given
             if owner in ("", spelling(method.name)) and axis.key in method.cls.Options.model_fields
         }
@@ -138,22 +189,13 @@ def _addressed(
         yield owner, assignment._replace(key=fields[spelling(key)])
 
 
-def _alternatives(assignment: Assignment) -> list[Assignment]:
-    if not isinstance(assignment.value, list):
+def _alternatives(assignment: Assignment, schema: type[Settings]) -> list[Assignment]:
+    """A list is a sweep, unless the option takes it whole and takes none of its items."""
+    key, values = assignment.key, assignment.value
+    if not isinstance(values, list):
         return [assignment]
-    if not assignment.value:
-        raise UsageError(f"the list of values for {assignment.key} is empty.")
-    return [assignment._replace(value=value) for value in assignment.value]
-
-
-def _preset_values(
-    presets: Sequence[Preset], schema: type[Settings], protocol: str, dataset: str
-) -> list[Assignment]:
-    """Weakest first: presets for any protocol, the protocol's own values, presets for it."""
-
-    def values(wanted: str | None) -> list[Assignment]:
-        matching = [p for p in presets if p.protocol == wanted and p.covers(dataset)]
-        return [assignment for preset in matching for assignment in preset.assignments]
-
-    fixed = FAST.assignments if protocol == FAST.protocol else []
-    return [*values(None), *(a for a in fixed if a.key in schema.model_fields), *values(protocol)]
+    if not values:
+        raise UsageError(f"the list of values for {key} is empty.")
+    if takes(schema, key, values) and not any(takes(schema, key, value) for value in values):
+        return [assignment]
+    return [assignment._replace(value=value) for value in values]

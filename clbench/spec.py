@@ -2,15 +2,25 @@
 
 import hashlib
 import json
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
 RESULT_FORMAT = 1
-# Raise this when a change to the harness alters what an unchanged method computes.
+# Raise one when a change to the harness alters what an unchanged method computes.
 NUMERICS_VERSION = 1
+NUMERICS_VERSION_WITH_STATISTICS = 2  # of runs that store batch norm's statistics for each task
 
-Matrix = list[list[float | None]]
+Percent = Annotated[float, Field(ge=0, le=100)]
+Matrix = list[list[Percent | None]]
 Event = dict[str, Any]
 
 
@@ -35,9 +45,9 @@ class RunSpec(Record):
     dataset: str
     protocol: str
     backbone: str
-    seed: int
-    tasks: int
-    chosen_task: int | None = None  # None for a method that does not depend on it
+    seed: NonNegativeInt
+    tasks: PositiveInt
+    chosen_task: NonNegativeInt | None = None  # None for a method that does not depend on it
     precision: str = "fp32"
     device: str = "cpu"  # its type, with no index
     # The options that differ from their defaults, named as for `--set`.
@@ -47,6 +57,7 @@ class RunSpec(Record):
     dataset_version: int = 1
     numerics_version: int = 1
     source_hash: str | None = None  # of the code of any plugin that takes part
+    weights_digest: str | None = None  # of a pretrained backbone's weights
 
     @property
     def identity(self) -> str:
@@ -71,11 +82,11 @@ class RunSpec(Record):
 class TaskCost(Record):
     """What one task cost. Memory is in MiB, and None where it was not measured."""
 
-    seconds: float
-    state_mb: float
-    gpu_mb: float | None = None  # allocated once the task is learned
-    peak_gpu_mb: float | None = None
-    peak_ram_mb: float | None = None
+    seconds: NonNegativeFloat
+    state_mb: NonNegativeFloat
+    gpu_mb: NonNegativeFloat | None = None  # allocated once the task is learned
+    peak_gpu_mb: NonNegativeFloat | None = None
+    peak_ram_mb: NonNegativeFloat | None = None
 
 
 class Curve(Record):
@@ -86,7 +97,7 @@ class Curve(Record):
     kept_epoch: int
     loss: list[float]
     validation_loss: list[float]
-    validation_accuracy: list[float]
+    validation_accuracy: list[Percent]
 
 
 class History(BaseModel):
@@ -107,11 +118,14 @@ class RunResult(History, RunSpec):
     format: int = RESULT_FORMAT
     scenario: Literal["task"] = "task"
     settings: dict[str, Any]  # every option's value, named as for `--set`
+    departures: list[str] | None = None  # the settings that the user changed, if that is known
+    paths: dict[str, str] = {}  # by option, the user's file or folder that a name stands for
+    test_sizes: list[PositiveInt] = []  # each task's test images, if that is known
     traits: Traits
-    train_seconds: float
-    state_mb: float
-    peak_gpu_mb: float | None = None
-    peak_ram_mb: float | None = None
+    train_seconds: NonNegativeFloat
+    state_mb: NonNegativeFloat
+    peak_gpu_mb: NonNegativeFloat | None = None
+    peak_ram_mb: NonNegativeFloat | None = None
     notes: list[str] = []  # what the method wants said beside its table
     threads: int
     versions: dict[str, str]
@@ -121,4 +135,8 @@ class RunResult(History, RunSpec):
         for matrix in (self.accuracy, self.validation_accuracy):
             if not matrix or [len(row) for row in matrix] != list(range(1, self.tasks + 1)):
                 raise ValueError(f"an accuracy matrix does not cover {self.tasks} tasks")
+        if self.departures and not self.settings.keys() >= set(self.departures):
+            raise ValueError("a departure is none of its settings")
+        if any(self.settings.get(key, value) != value for key, value in self.overrides.items()):
+            raise ValueError("its settings and overrides disagree")
         return self

@@ -148,5 +148,5 @@ def _read(path: Path, schema: type[RecordT]) -> RecordT:
         problem = error.errors()[0]
         reason = " ".join([*map(str, problem["loc"]), problem["msg"].lower()])
         raise DamagedFile(f"{path} is damaged: {reason}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise DamagedFile(f"{path} is damaged: {error}.") from None

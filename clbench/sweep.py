@@ -11,13 +11,14 @@ import torch
 
 from clbench import extras, machine
 from clbench.claims import WHOLE_FOLDER, claim, is_claimed, living_command
-from clbench.errors import UsageError, describe
+from clbench.errors import UsageError
 from clbench.files import require_writable
 from clbench.launchers import local, slurm, squeue
 from clbench.launchers.worker import Observer, finished_result, is_done
 from clbench.options import RunOptions
 from clbench.placement import place
 from clbench.planning import Job, plan
+from clbench.plugins import blaming
 from clbench.progress import Progress
 from clbench.reporting import Report, write_leaderboard
 from clbench.runner import Run
@@ -180,12 +181,13 @@ def _importable(cls: type, options: RunOptions) -> bool:
 def _refuse_misfits(jobs: Sequence[Job]) -> None:
     """Build each method on its network once, so that one that refuses it does so up front."""
     for job in {job.spec.group: job for job in jobs}.values():
-        try:
-            with machine.reproducible(torch.device("cpu")):
-                Run(replace(job, device="cpu"))
-        except Exception as error:
-            spec = job.spec
-            raise UsageError(f"{spec.method} on {spec.backbone}: {describe(error)}") from error
+        subject = f"{job.spec.method} on {job.spec.backbone}"
+        with blaming(subject), machine.reproducible(torch.device("cpu")):
+            network = Run(replace(job, device="cpu")).method.network
+            if job.spec.device == "cuda" and job.settings["backbone.deterministic"]:
+                with network.probing(dropout=True):
+                    logits = network.forward(torch.zeros(2, *network.shape), 0)
+                machine.require_deterministic_backward(logits)
 
 
 def _stored(

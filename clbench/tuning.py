@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from clbench import extras, search, sweep
+from clbench import extras, search, sweep, tuned_file
 from clbench.errors import UsageError
-from clbench.files import require_writable, safe_name, write_text
-from clbench.options import CONFIG_FORMAT, FROM_FILE, FROM_FLAG, NOT_FOR_TRIALS, TuneOptions
-from clbench.phrases import assignment, assignments, counted, printable
+from clbench.files import require_writable, safe_name
+from clbench.options import FROM_FILE, FROM_FLAG, NOT_FOR_TRIALS, TuneOptions
+from clbench.phrases import assignments, counted, printable
 from clbench.planning import Job, plan
 from clbench.settings import Between
-from clbench.setups import Setup, axes_by_method, setups
+from clbench.setups import Setup, axes_by_method, section, setups
 from clbench.store import TRIALS, read_result
 from clbench.watching import Callback
 
@@ -106,7 +106,7 @@ def tune(*, isolate: bool = False, callback: Callback | None = None, **options: 
     tuning = Tuning([trial for each in trials for trial in each], path)
     if not tuning.best:
         return Tuning(tuning.trials, None)
-    write_text(path, _config(tuning, bases, given))
+    _write_config(path, tuning, bases, given)
     return tuning
 
 
@@ -167,43 +167,36 @@ def _score(setup: Setup, space: search.Space, jobs: Sequence[Job], errors: dict[
     return Trial(name, settings, fmean(v for row in rows for v in row if v is not None), None)
 
 
-def _config(tuning: Tuning, bases: Sequence[Setup], options: TuneOptions) -> str:
-    import tomlkit
-
-    best = tuning.best
-    tuned = [base for base in bases if base.method.name in best]
-    settings = {}
-    for base in tuned:
-        chosen = best[base.method.name].settings
-        values = base.values() | chosen
-        for prefix, part in base.resolved.items():
-            for key, source in part.sources.items():
-                if source in (FROM_FILE, FROM_FLAG) or prefix + key in chosen:
-                    owner = prefix or f"{base.method.name}."
-                    settings[owner + key] = _as_setting(values[prefix + key])
-    named = {
-        "methods": [base.method.reference for base in tuned],
-        "dataset": [tuned[0].dataset.reference],
-    }
-    table = {
-        "format": CONFIG_FORMAT,
-        # A class that was given from Python has no name that a file could hold.
-        **{key: names for key, names in named.items() if all(isinstance(n, str) for n in names)},
-        **options.model_dump(
-            include={"protocol", "backbone", "chosen_task", "precision"}, exclude_none=True
-        ),
-        "set": settings,
-    }
+def _write_config(path: Path, tuning: Tuning, bases: Sequence[Setup], options: TuneOptions) -> None:
     tasks = f"the first {counted(options.tasks, 'task')}" if options.tasks else "all tasks"
-    lines = [
-        f"Chosen by clbench tune on validation data, with {tasks} and seeds {options.all_seeds}."
-    ]
-    for method, trial in best.items():
-        count = counted(sum(each.method == method for each in tuning.trials), "trial")
-        lines.append(f"{method}: {trial.validation_accuracy:.2f}%, the best of {count}.")
-    return "".join(f"# {printable(line)}\n" for line in lines) + tomlkit.dumps(table)
-
-
-def _as_setting(value: Any) -> Any:
-    """TOML has no null, and in a config file a list means several runs."""
-    return assignment("", value)[1:] if value is None or isinstance(value, list) else value
+    choices, shared = [], {}
+    for base in bases:
+        name, reference = base.method.name, base.method.reference
+        if not (best := tuning.best.get(name)):
+            continue
+        values = base.values()
+        given = {
+            prefix + key: values[prefix + key]
+            for prefix, part in base.resolved.items()
+            for key, source in part.sources.items()
+            if source in (FROM_FILE, FROM_FLAG)
+        }
+        shared = {key: value for key, value in given.items() if "." in key}
+        trials = counted(sum(trial.method == name for trial in tuning.trials), "trial")
+        remark = (
+            f"best of {trials}: validation ACC {best.validation_accuracy:.2f}"
+            f" on {tasks}, seeds {options.all_seeds}"
+        )
+        choices.append(
+            tuned_file.Choice(
+                name,
+                reference if isinstance(reference, str) else None,
+                section(given) | best.settings,
+                dict.fromkeys(best.settings, remark),
+            )
+        )
+    dataset = bases[0].dataset.reference
+    conditions = {"dataset": [dataset]} if isinstance(dataset, str) else {}
+    fields = {"protocol", "backbone", "chosen_task", "precision"}
+    conditions |= options.model_dump(include=fields, exclude_none=True)
+    tuned_file.write(path, conditions, shared, choices)

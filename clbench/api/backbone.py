@@ -1,11 +1,19 @@
 """A backbone builds the trunk that all tasks share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from hashlib import sha256
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
+from clbench.provenance import Plugin
+from clbench.randomness import seeded
 from clbench.settings import Preset, Settings, option
+
+Shape = tuple[int, int, int]  # channels, height, width
 
 
 @dataclass(frozen=True)
@@ -19,13 +27,22 @@ class Trunk:
     pretrained: bool = False
 
 
-class Backbone:
+class Outline(NamedTuple):
+    """What a run's defaults depend on, of its trunk."""
+
+    size: tuple[int, int] | None
+    pretrained: bool
+    has_batch_norm: bool
+
+
+class Backbone(Plugin):
     """The first line of a subclass's docstring is its summary."""
 
     class Options(Settings):
         norm: Literal["batch", "per_task"] = option(
-            "batch", "Evaluate with the batch's own statistics, or with each task's running ones."
+            "batch", "Evaluate with the batch's own statistics, or with each task's stored ones."
         )
+        deterministic: bool = option(True, "On a GPU, use only kernels that repeat bit for bit.")
 
     presets: ClassVar[tuple[Preset, ...]] = ()
     aliases: ClassVar[tuple[str, ...]] = ()
@@ -35,6 +52,31 @@ class Backbone:
         self.options = options
         self.variant = variant
 
-    def build(self, shape: tuple[int, int, int]) -> Trunk:
+    def build(self, shape: Shape) -> Trunk:
         """A new trunk for images of these channels, height and width."""
         raise NotImplementedError
+
+    def outline(self, shape: Shape) -> Outline:
+        trunk = self._sample(shape, seed=0)
+        has_norm = any(isinstance(layer, _BatchNorm) for layer in trunk.module.modules())
+        return Outline(trunk.size, trunk.pretrained, has_norm)
+
+    def weights_digest(self, shape: Shape, *, download: bool) -> str | None:
+        """Identifies the weights that `build` loads. None if all of them follow the seed."""
+        first, second = (self._sample(shape, seed).module.state_dict() for seed in (0, 1))
+        loaded = {name: value for name, value in first.items() if torch.equal(value, second[name])}
+        # Norm layers and biases start as constants, which nobody trained.
+        has_loaded_layer = any(value.ndim > 1 and value.any() for value in loaded.values())
+        return digest(loaded) if has_loaded_layer else None
+
+    def _sample(self, shape: Shape, seed: int) -> Trunk:
+        with seeded(seed):
+            return self.build(shape)
+
+
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    hashed = sha256()
+    for name, tensor in sorted(tensors.items()):
+        hashed.update(name.encode())
+        hashed.update(tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+    return hashed.hexdigest()[:16]

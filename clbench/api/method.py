@@ -9,11 +9,12 @@ from clbench import monitor
 from clbench.api.network import Network
 from clbench.api.task import Task
 from clbench.api.training import Training
+from clbench.provenance import Plugin
 from clbench.settings import Between, Preset, Settings
 from clbench.spec import Traits
 
 
-class Method:
+class Method(Plugin):
     """A continual-learning method. The first line of a subclass's docstring is its summary.
 
     The harness saves and measures `network` and `state`, a tree of dicts, lists, tensors and JSON

@@ -10,9 +10,11 @@ from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from clbench.api.backbone import Trunk
+from clbench.api.task import Split
 from clbench.errors import UsageError
 
 Layer = nn.Conv2d | nn.Linear
+GATHERED_IMAGES = 1024  # enough for the mean and variance of a channel
 
 
 class Network(nn.Module):
@@ -43,6 +45,11 @@ class Network(nn.Module):
         self._build, self._size, self._bf16 = build, trunk.size, bf16
         self._fitting: frozenset[int] = frozenset()
         self._probing = False
+        self._gathering: int | None = None
+        # The tasks given to `fitting`, and those that ran on batch statistics, since the harness
+        # last cleared these. It gathers their statistics anew.
+        self.fitted_tasks: set[int] = set()
+        self.probed_tasks: set[int] = set()
         for name, own, given in (("mean", trunk.mean, means), ("std", trunk.std, stds)):
             values = torch.tensor([own] * tasks if own else given)
             self.register_buffer(name, 255 * values[:, :, None, None])
@@ -54,11 +61,10 @@ class Network(nn.Module):
             if isinstance(layer, Layer)
         }
         self._norms = {name: norm for name, norm in modules.items() if isinstance(norm, _BatchNorm)}
+        self._first_statistics = [_take_statistics(norm) for norm in self._norms.values()]
         self.statistics = nn.Module()
-        for index, norm in enumerate(self._norms.values()):
-            initial = _take_statistics(norm)
-            if per_task_norm:
-                self.statistics.register_buffer(str(index), initial.repeat(tasks, 1, 1))
+        if per_task_norm:
+            self.keep_statistics()
 
         self.eval()
         width = self._feature_width()
@@ -67,6 +73,15 @@ class Network(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.mean.device
+
+    @property
+    def has_statistics(self) -> bool:
+        return any(True for _ in self.statistics.buffers())
+
+    @property
+    def depends_on_batch(self) -> bool:
+        """Whether it evaluates with each batch's own statistics."""
+        return bool(self._norms) and not self.has_statistics
 
     @property
     def weights(self) -> dict[str, Tensor]:
@@ -99,6 +114,8 @@ class Network(nn.Module):
         self, x: Tensor, task_id: int | Tensor, weights: Mapping[str, Tensor] | None = None
     ) -> Tensor:
         """The trunk's output. A batch that mixes tasks gives a `task_id` for each image."""
+        if isinstance(task_id, Tensor) and self.has_statistics and self._is_evaluating:
+            return self._features_by_task(x, task_id, weights)
         x = x.to(self.mean.dtype)
         if self._size and x.shape[2:] != self._size:
             x = F.interpolate(x, self._size, mode="bilinear", antialias=True)
@@ -112,7 +129,9 @@ class Network(nn.Module):
     @contextmanager
     def fitting(self, task_ids: Iterable[int]) -> Iterator[None]:
         """Training mode, in which these tasks' running statistics are written, and no others."""
-        with self._mode(training=True, fitting=frozenset(task_ids), probing=False):
+        fitted = frozenset(task_ids)
+        self.fitted_tasks |= fitted
+        with self._mode(training=True, fitting=fitted, probing=False):
             yield
 
     @contextmanager
@@ -120,6 +139,49 @@ class Network(nn.Module):
         """Passes that use their batch's statistics and write nothing."""
         with self._mode(training=dropout, fitting=frozenset(), probing=True):
             yield
+
+    def keep_statistics(self) -> None:
+        """From now on, evaluate each task with running statistics of its own."""
+        for index, first in enumerate(self._first_statistics):
+            by_task = first.to(self.device).repeat(len(self.mean), 1, 1)
+            self.statistics.register_buffer(str(index), by_task)
+
+    @torch.no_grad()
+    def gather_statistics(
+        self, forward: Callable[[Tensor, int], Tensor], train: Split, task_id: int
+    ) -> None:
+        """Set a task's statistics to those that `forward` meets on its training images.
+
+        Those seen during training would not do: dropout inflates their variance, and the weights
+        and masks have moved on since. This draws no random numbers.
+        """
+        if not self.has_statistics:
+            return
+        sample = Split(train.x[:GATHERED_IMAGES], train.y[:GATHERED_IMAGES])
+        momenta = {norm: norm.momentum for norm in self._norms.values()}
+        self._gathering = task_id
+        try:
+            with self._mode(training=False, fitting=frozenset(), probing=False):
+                for count, (x, _) in enumerate(sample.evaluation_batches(), 1):
+                    for norm in momenta:
+                        norm.momentum = 1 / count  # which makes a plain mean over the batches
+                    forward(x.clone(), task_id)
+        finally:
+            self._gathering = None
+            for norm, momentum in momenta.items():
+                norm.momentum = momentum
+
+    @property
+    def _is_evaluating(self) -> bool:
+        return not (self.training or self._probing)
+
+    def _features_by_task(
+        self, x: Tensor, task_ids: Tensor, weights: Mapping[str, Tensor] | None
+    ) -> Tensor:
+        """Each image under its own task's statistics."""
+        tasks = task_ids.expand(len(x))
+        parts = [self.features(x[tasks == t], t, weights) for t in tasks.unique().tolist()]
+        return torch.cat(parts)[tasks.argsort(stable=True).argsort()]
 
     @contextmanager
     def _mode(self, training: bool, fitting: frozenset[int], probing: bool) -> Iterator[None]:
@@ -134,10 +196,14 @@ class Network(nn.Module):
 
     def _running_statistics(self, task_id: int | Tensor) -> dict[str, Tensor]:
         """A norm layer that is given none normalises with its batch."""
-        if self._probing or isinstance(task_id, Tensor):
+        if isinstance(task_id, Tensor):
             return {}
-        if self.training and task_id not in self._fitting:
+        if not (self._is_evaluating or task_id in self._fitting):
+            self.probed_tasks.add(task_id)
             return {}
+        if self._gathering is not None:
+            for norm in self._norms.values():
+                norm.train(task_id == self._gathering)
         return {
             f"{name}.{kind}": statistics[task_id, row]
             for name, statistics in zip(self._norms, self.statistics.buffers(), strict=False)

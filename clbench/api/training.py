@@ -1,12 +1,15 @@
 """The options of the one training loop, and the protocol that fixes them for every method."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from clbench.settings import Preset, Settings, option
 
 
 class Training(Settings):
     """The options that `fit` reads. A method's own options usually extend them."""
+
+    # Other counts of epochs. Setting `epochs` lowers them to it, so that a short run is short.
+    shortened_with_epochs: ClassVar[tuple[str, ...]] = ()
 
     epochs: int = option(10, "The most epochs for one task.", ge=1)
     batch_size: int = option(64, "Images in a training batch.", ge=2)
@@ -19,6 +22,9 @@ class Training(Settings):
     monitor: Literal["accuracy", "loss"] = option(
         "accuracy", "The validation figure that makes an epoch the best."
     )
+    tie_break: Literal["earlier", "loss"] = option(
+        "earlier", "Of equally accurate epochs, the best is the earlier or that of lower loss."
+    )
     keep: Literal["best", "last"] = option("best", "The epoch whose parameters are kept.")
     patience: int = option(6, "Plateau: epochs with no new best before the rate falls.", ge=1)
     lr_divisor: float = option(2.0, "Plateau: what the rate is then divided by.", gt=1)
@@ -28,3 +34,5 @@ class Training(Settings):
 
 
 FAST = Preset("fast protocol", "fast", epochs=10, batch_size=64, schedule="cosine", keep="best")
+# For a method that sets no rate: the default would erase pretrained weights within a few steps.
+PRETRAINED_RATES = {"adam": 3e-5, "sgd": 1e-3}

@@ -9,6 +9,7 @@ import typer
 import clbench
 from clbench.cli.flags import with_flags
 from clbench.errors import UsageError
+from clbench.files import write_text
 from clbench.options import Folder, Lower
 from clbench.settings import Settings, option, validate
 
@@ -56,8 +57,10 @@ def deliver(found: "clbench.Report", wanted: Output) -> None:
         print(text, end="")
     else:
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8", newline="")
+            if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
+                path.write_text(text, encoding="utf-8", newline="")
+            else:
+                write_text(path, text)
         except OSError as error:
             raise UsageError(f"cannot write {path}: {error.strerror}.") from None
         log.info("Wrote %s.", path)

@@ -17,6 +17,7 @@ from clbench.contract.trial import Trial
 from clbench.errors import UsageError, describe
 from clbench.options import RunOptions
 from clbench.planning import plan
+from clbench.plugins import catching_exit
 
 Outcome = Literal["passed", "failed", "skipped"]
 
@@ -67,7 +68,8 @@ def _findings(trial: Trial) -> Iterator[Finding]:
             outcome, detail = "skipped", "It needs a run that ends."
         else:
             try:
-                fault = find_fault(trial)
+                with catching_exit():
+                    fault = find_fault(trial)
             except NotApplicable as reason:
                 yield Finding(trial.job.spec.method, number, claim, "skipped", str(reason))
                 continue

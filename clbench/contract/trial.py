@@ -8,6 +8,7 @@ from clbench.contract import digests
 from clbench.contract.digests import Digests
 from clbench.errors import RunError, describe
 from clbench.planning import Job
+from clbench.plugins import catching_exit
 from clbench.runner import Run
 from clbench.store import RunFolder
 
@@ -29,19 +30,17 @@ class Trial:
     def variant(
         self, options: dict[str, Any] | None = None, *, short: bool = True, **spec: Any
     ) -> Job:
-        """The job with small batches and running statistics, then these options and fields."""
+        """The job with small batches, then these options and fields."""
         limits = {"batch_size": BATCH_SIZE} | ({"epochs": SHORT_EPOCHS} if short else {})
         settings = self.job.settings
         lowered = {key: min(settings[key], top) for key, top in limits.items() if key in settings}
-        overrides = (
-            {"backbone.norm": "per_task"} | self.job.spec.overrides | lowered | (options or {})
-        )
-        spec["overrides"] = overrides
+        spec["overrides"] = self.job.spec.overrides | lowered | (options or {})
         return replace(self.job, spec=self.job.spec.model_copy(update=spec))
 
     def train_reference(self) -> None:
         try:
-            run = self.reference = Run(self.variant())
+            with catching_exit():
+                run = self.reference = Run(self.variant())
             self._watch_learning(run)
             while not run.finished:
                 run.advance()

@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from clbench.provenance import Plugin
 from clbench.settings import Settings
 
 OptionsT = TypeVar("OptionsT", bound=Settings)
@@ -36,7 +37,7 @@ class TaskPlan:
     std: tuple[float, ...]
 
 
-class Benchmark(Generic[OptionsT]):
+class Benchmark(Plugin, Generic[OptionsT]):
     """A sequence of tasks. The first line of a subclass's docstring is its summary."""
 
     Options: ClassVar[type[Settings]] = Settings

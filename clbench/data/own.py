@@ -18,7 +18,10 @@ _MOST_TASKS_UNASKED = 10
 
 
 def _joined(value: Any) -> Any:
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+    order = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+    if isinstance(order, str) and "," not in order and folded(order) not in ("sorted", "seed"):
+        raise ValueError("give sorted, seed, or every class, comma-separated")
+    return order
 
 
 class OwnOptions(Settings):

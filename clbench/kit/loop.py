@@ -14,6 +14,7 @@ from clbench.api.network import Network
 from clbench.api.task import Batch, Split, Task
 from clbench.api.training import Training
 from clbench.errors import RunError
+from clbench.phrases import labelled
 
 Forward = Callable[[Tensor, int], Tensor]
 
@@ -59,7 +60,7 @@ def fit(
         started = monitor.current().now()
         optimizer.param_groups[0]["lr"] = schedule.lr
         step_losses = []
-        with network.fitting(t.index for t in tasks):
+        with network.probing(dropout=True):
             for batch in _epoch(tasks, options.batch_size):
                 optimizer.zero_grad()
                 value = batch_loss(batch)
@@ -71,6 +72,8 @@ def fit(
         optimizer.zero_grad()
         if after_epoch:
             after_epoch()
+        for each in tasks:
+            network.gather_statistics(logits, each.train, each.index)
 
         # The epoch's only reads from the device.
         losses.append(torch.stack(step_losses).mean().item())
@@ -79,7 +82,7 @@ def fit(
         weight_sum = torch.stack([p.detach().sum() for p in trained]).sum().item()
         if not math.isfinite(losses[-1] + scores[-1].loss + weight_sum):
             raise RunError(
-                f"training diverged in epoch {len(losses)}{label and f' ({label})'}: the loss or"
+                f"training diverged in {labelled(f'epoch {len(losses)}', label)}: the loss or"
                 f" a weight is not finite. Try a lower lr than {options.lr:g}."
             )
         monitor.emit(
@@ -114,7 +117,7 @@ def fit(
 def evaluate(forward: Forward, split: Split, task_id: int) -> Score:
     batches = []
     for x, y in split.evaluation_batches():
-        logits = forward(x, task_id)
+        logits = forward(x.clone(), task_id)  # a copy, which `forward` may edit
         loss = F.cross_entropy(logits, y, reduction="sum")
         batches.append(torch.stack([loss, (logits.argmax(1) == y).sum()]))
     total_loss, correct = torch.stack(batches).sum(0).tolist()
@@ -137,16 +140,15 @@ class Schedule:
         self.options = options
         self.lr = options.lr
         self.epoch = self.kept_epoch = self.waited = 0
-        self.best = -math.inf
+        self.best = Score(loss=math.inf, accuracy=-math.inf)
         self.finished = False
 
     def step(self, score: Score) -> None:
         options = self.options
         self.epoch += 1
         self.waited += 1
-        merit = score.accuracy if options.monitor == "accuracy" else -score.loss
-        if merit > self.best:
-            self.best, self.waited = merit, 0
+        if self._is_best(score):
+            self.best, self.waited = score, 0
         if self.waited == 0 or options.keep == "last":
             self.kept_epoch = self.epoch
 
@@ -157,6 +159,12 @@ class Schedule:
             self.lr, self.waited = max(self.lr / options.lr_divisor, floor), 0
             self.finished = self.lr < options.min_lr
         self.finished |= self.epoch == options.epochs
+
+    def _is_best(self, score: Score) -> bool:
+        is_tie = score.accuracy == self.best.accuracy
+        if self.options.monitor == "loss" or (is_tie and self.options.tie_break == "loss"):
+            return score.loss < self.best.loss
+        return score.accuracy > self.best.accuracy
 
 
 def _everything(network: Network, tasks: Sequence[Task], options: Training) -> list[Tensor]:

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 from typing import Any, TypeVar
@@ -37,6 +37,7 @@ class Row:
     chosen_task: int
     variant: str = ""  # what sets it apart from rows like it
     alone: "Row | None" = None
+    conflicts: list[RunResult] = field(default_factory=list)  # copies with other scores, left out
 
     @property
     def first(self) -> RunResult:
@@ -85,6 +86,7 @@ class Board:
     chosen_task: int
     variant: str
     baseline: Row | None
+    departures: str = ""  # from the protocol, which all its rows share
 
     @property
     def first(self) -> RunResult:
@@ -102,8 +104,11 @@ class Board:
     @property
     def title(self) -> str:
         run = self.first
+        protocol = f"{run.protocol} protocol"
+        if self.departures:
+            protocol += f" except {self.departures}"
         return (
-            f"{self.name}: {run.protocol} protocol, {run.backbone}, {counted(run.tasks, 'task')}, "
+            f"{self.name}: {protocol}, {run.backbone}, {counted(run.tasks, 'task')}, "
             f"chosen task {self.chosen_task}, {self.seeds}"
         )
 
@@ -157,21 +162,25 @@ def make_boards(
     boards = []
     for _, alike in sorted(grouped(rows, lambda row: _ground(row.first)).items()):
         alike.sort(key=lambda row: row.first.group)
-        _name_variants(alike, chosen_task)
+        departures = _name_variants(alike, chosen_task)
         alone = _find(alike, TRAINED_ALONE, chosen_task)
         for row in alike:
             row.alone = None if row is alone else alone
         base = _find(alike, baseline, chosen_task)
         shown = [row for row in alike if not methods or row.first.method in methods or row is base]
         if not methods or any(row.first.method in methods for row in shown):
-            boards.append(Board(sorted(shown, key=_standing), chosen_task, "", base))
+            boards.append(Board(sorted(shown, key=_standing), chosen_task, "", base, departures))
     if baseline and rows and not any(board.baseline for board in boards):
         labels = [row.label for board in boards for row in board.rows]
         raise UsageError(f"no run pairs with {baseline!r}. The rows: {', '.join(labels)}.")
     for same_dataset in grouped(boards, lambda board: board.first.dataset).values():
         copies = _differing([_copy_of_data(board.first) for board in same_dataset])
-        for board, copy in zip(same_dataset, copies, strict=True):
-            board.variant = assignments(_benchmark_overrides(board.first) | copy)
+        weights = _differing([_weights(board.first) for board in same_dataset])
+        for board, copy, own in zip(same_dataset, copies, weights, strict=True):
+            run = board.first
+            changed = {k: v for k, v in _departures(run).items() if k.startswith(_BENCHMARK_KEYS)}
+            loaded = own if run.weights_digest else {}
+            board.variant = assignments(_benchmark_overrides(run) | changed | copy | loaded)
     return boards
 
 
@@ -191,7 +200,8 @@ def _find(rows: Sequence[Row], name: str | None, chosen_task: int) -> Row | None
 
 def _ground(run: RunResult) -> tuple[Any, ...]:
     """What two methods must share to pair by seed."""
-    data = json.dumps([_benchmark_overrides(run), run.fingerprint, run.dataset_version])
+    content = [run.fingerprint, run.dataset_version, run.weights_digest]
+    data = json.dumps([_benchmark_overrides(run), *content])
     return run.dataset, run.protocol, run.backbone, run.tasks, data
 
 
@@ -203,16 +213,37 @@ def _copy_of_data(run: RunSpec) -> dict[str, Any]:
     return {"fingerprint": (run.fingerprint or "")[:8], "dataset_version": run.dataset_version}
 
 
-def _name_variants(rows: Sequence[Row], chosen_task: int) -> None:
+def _weights(run: RunSpec) -> dict[str, Any]:
+    return {"weights": run.weights_digest and run.weights_digest[:8]}
+
+
+def _departures(run: RunResult) -> dict[str, Any]:
+    changed = {key: run.settings[key] for key in run.departures or ()}
+    return changed if run.precision == "fp32" else changed | {"precision": run.precision}
+
+
+def _name_variants(rows: Sequence[Row], chosen_task: int) -> str:
+    """Label each row by what sets it apart. Returns the departures that all of them share."""
+    departures = {
+        row: {k: v for k, v in _departures(row.first).items() if not k.startswith(_BENCHMARK_KEYS)}
+        for row in rows
+    }
+    shared = {
+        key: value
+        for key, value in departures[rows[0]].items()
+        if all((key, value) in own.items() for own in departures.values())
+    }
     numerics = [row.first.model_dump(include={"precision", "numerics_version"}) for row in rows]
     across_methods = dict(zip(rows, _differing(numerics), strict=True))
     for siblings in grouped(rows, lambda row: row.first.method).values():
         differences = _differing([_choices(row.first) for row in siblings])
         for row, own in zip(siblings, differences, strict=True):
-            named = {key: row.first.settings.get(key, value) for key, value in own.items()}
+            named = {key: value for key, value in departures[row].items() if key not in shared}
+            named |= {key: row.first.settings.get(key, value) for key, value in own.items()}
             if row.chosen_task != chosen_task:
                 named["chosen_task"] = row.chosen_task
             row.variant = assignments(named | across_methods[row])
+    return assignments(shared)
 
 
 def variants_by_group(specs: Iterable[RunSpec]) -> dict[str, str]:
@@ -221,7 +252,10 @@ def variants_by_group(specs: Iterable[RunSpec]) -> dict[str, str]:
     distinct = {spec.group: spec for spec in specs}.values()
     fields = {"backbone", "tasks", "chosen_task", "precision", "numerics_version"}
     for alike in grouped(distinct, lambda s: (s.method, s.dataset, s.protocol)).values():
-        tables = [_choices(s) | _copy_of_data(s) | s.model_dump(include=fields) for s in alike]
+        tables = [
+            _choices(s) | _copy_of_data(s) | _weights(s) | s.model_dump(include=fields)
+            for s in alike
+        ]
         for spec, own in zip(alike, _differing(tables), strict=True):
             variants[spec.group] = assignments(own)
     return variants

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from clbench import store
 from clbench.errors import UsageError, unknown
-from clbench.files import write_text
+from clbench.files import move_aside, write_text
+from clbench.reporting.records import is_leaderboard
 from clbench.reporting.reports import Report
 from clbench.spec import RunResult
 
@@ -50,6 +51,9 @@ def write_leaderboard(out: Path, chosen_task: int) -> Path:
     """Rebuild OUT/leaderboard.csv from all of OUT/runs."""
     results = list(_readable(store.result_files(out), store.read_result))
     path = out / "leaderboard.csv"
+    if path.exists() and not is_leaderboard(path.read_text(encoding="utf-8", errors="replace")):
+        kept = move_aside(path, path.stem, path.suffix)
+        log.warning("%s is not as clbench writes it, so it is kept as %s.", path, kept.name)
     write_text(path, Report(results, chosen_task=chosen_task).render("csv"))
     return path
 

@@ -62,6 +62,8 @@ def command(row: Row) -> str:
         "precision": run.precision,
         "threads": run.threads,
     }
-    words = [word for flag, value in flags.items() for word in (f"--{flag}", str(value))]
+    words = [
+        word for flag, value in (flags | run.paths).items() for word in (f"--{flag}", str(value))
+    ]
     settings = [word for item in run.settings.items() for word in ("--set", assignment(*item))]
     return shlex.join(["clbench", "run", *words, *settings])

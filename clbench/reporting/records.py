@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,10 @@ from clbench.reporting.measures import MEASURES, SCORES
 from clbench.reporting.significance import Difference
 
 Record = dict[str, Any]
+_COLUMNS = (
+    *("dataset", "protocol", "backbone", "method", "variant", "tasks", "chosen_task", "seeds"),
+    *("reference", "hardware", "timed_seeds", "shared_device", "group"),
+)
 
 
 def leaderboard(boards: Sequence[Board]) -> Iterator[Record]:
@@ -65,7 +70,7 @@ def _names(board: Board, row: Row) -> Record:
         "protocol": run.protocol,
         "backbone": run.backbone,
         "method": run.method,
-        "variant": ", ".join(filter(None, (row.variant, board.variant))),
+        "variant": ", ".join(filter(None, (row.variant, board.departures, board.variant))),
         "tasks": run.tasks,
         "chosen_task": row.chosen_task,
     }
@@ -79,6 +84,18 @@ def to_csv(records: Iterable[Record]) -> str:
             writer.writerow(record)
         writer.writerow(_field(key, value) for key, value in record.items())
     return text.getvalue()
+
+
+def is_leaderboard(text: str) -> bool:
+    """Whether `text` has no column or line but those that a run writes, so that it is derived."""
+    try:
+        header, *lines = [*csv.reader(text.splitlines())] or [["group"]]
+    except csv.Error:
+        return False
+    known = {*_COLUMNS, *(f"{key}_{figure}" for key in MEASURES for figure in ("mean", "std"))}
+    groups = [line[-1] if len(line) == len(header) else "" for line in lines]
+    is_ours = header[-1:] == ["group"] and known.issuperset(header)
+    return is_ours and all(re.fullmatch("[0-9a-f]{16}", group) for group in groups)
 
 
 def _field(key: str, value: object) -> object:

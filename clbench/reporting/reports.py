@@ -1,15 +1,17 @@
 """A set of runs, and the forms in which it can be shown."""
 
+import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clbench.errors import unknown
 from clbench.files import replacing, require_writable
 from clbench.reporting import records, sheets, text
-from clbench.reporting.boards import make_boards
+from clbench.reporting.boards import grouped, make_boards
 from clbench.reporting.latex import latex
 from clbench.reporting.measures import MEASURES, Measure, select
 from clbench.spec import RunResult
@@ -25,6 +27,7 @@ _FULL = [key for key in MEASURES if key != "chosen_task_acc"]
 _USUAL_METRICS = {"table": _BRIEF, "markdown": _BRIEF, "latex": ["bwt_tc", "acc"], "html": _FULL}
 FORMATS = (*_USUAL_METRICS, "csv", "runs-csv")
 FIGURE_FORMATS = ("pdf", "png", "svg")
+log = logging.getLogger("clbench")
 
 
 class Report:
@@ -45,9 +48,15 @@ class Report:
         baseline: str | None = None,
         methods: Collection[str] = (),
     ) -> None:
-        distinct = {run.identity: run for run in results}
+        copies = grouped(results, lambda run: run.identity)
+        distinct = {identity: min(runs, key=_precedence) for identity, runs in copies.items()}
         marks = {mark.spec.identity: mark for mark in unfinished}
         self._boards = make_boards(distinct.values(), chosen_task, baseline, methods)
+        for row in (row for board in self._boards for row in board.rows):
+            others = (copy for run in row.runs for copy in copies[run.identity])
+            row.conflicts = [c for c in others if c.accuracy != distinct[c.identity].accuracy]
+            if row.conflicts:  # a CSV has no notes
+                log.warning("Runs of %s are stored twice, with scores that differ.", row.label)
         shown = {id(run) for board in self._boards for row in board.rows for run in row.runs}
         self.results = [run for run in distinct.values() if id(run) in shown]
         self.unfinished = [
@@ -134,3 +143,9 @@ class Report:
         from pandas import DataFrame
 
         return DataFrame({k: float("nan") if v is None else v for k, v in r.items()} for r in rows)
+
+
+def _precedence(run: RunResult) -> tuple[object, ...]:
+    """Which copy of a run counts. Neither the folders' order nor the size of a score decides."""
+    scores = sha256(repr(run.accuracy).encode()).digest()
+    return run.shared_device, run.hardware, run.train_seconds, scores

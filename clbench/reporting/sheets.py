@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from clbench.phrases import counted, labelled
+from clbench import metrics
+from clbench.phrases import counted, labelled, some
 from clbench.reporting.boards import Board, Row, grouped, variants_by_group
 from clbench.reporting.measures import COSTS, MEASURES, Measure
 from clbench.reporting.significance import MIN_SEEDS, Difference, Summary
-from clbench.spec import RunSpec
+from clbench.spec import RunResult, RunSpec
 from clbench.store import Unfinished
 
 BOLD_MEANS = "best, or cannot be told from it (paired t-test over seeds, Holm-corrected p ≥ 0.05)."
 SHARED_MEANS = "† Other runs shared the device, so this time is inflated."
 _BOARDS_ACROSS = 5
+_FEW_TEST_IMAGES = 30
 
 
 class Cell(NamedTuple):
@@ -135,12 +137,37 @@ def notes(board: Board, shown: Sequence[Measure]) -> Iterator[str]:
             yield f"Identical accuracies on every seed: {_labels(twins)}."
     if MEASURES["fwt"] in shown and (alone := next(r.alone for r in board.rows if r.alone)):
         yield f"FWT is over {alone.label}, on the seeds that a row shares with it."
+    yield from _small_test_splits(board)
+    yield from _conflicts(board)
     if any(measure in COSTS for measure in shown):
         yield from _cost_notes(board)
     for row in board.rows:
         said = Counter(note for run in row.runs for note in dict.fromkeys(run.notes))
         for note, seeds in said.items():
             yield f"{row.label}, {seeds} of {counted(len(row.runs), 'seed')}: {note}"
+
+
+def _small_test_splits(board: Board) -> Iterator[str]:
+    by_run = [run.test_sizes for row in board.rows for run in row.runs if run.test_sizes]
+    fewest = [min(sizes) for sizes in zip(*by_run, strict=True)]
+    small = {task: size for task, size in enumerate(fewest) if size < _FEW_TEST_IMAGES}
+    if small:
+        tasks = some(f"task {task} has {size}" for task, size in small.items())
+        step = 100 / min(fewest) / len(fewest)
+        yield f"Few test images: {tasks}. One image moves ACC by up to {step:.1f} points."
+
+
+def _conflicts(board: Board) -> Iterator[str]:
+    def scored(run: RunResult) -> str:
+        return f"{metrics.acc(run.accuracy):.2f} on {run.hardware}"
+
+    for row in board.rows:
+        for run in row.runs:
+            if others := sorted({scored(c) for c in row.conflicts if c.seed == run.seed}):
+                yield (
+                    f"{row.label}, seed {run.seed}, is stored more than once, and the scores"
+                    f" differ. The ACC of {scored(run)} counts, and not {' or '.join(others)}."
+                )
 
 
 def _with_too_few_seeds(board: Board, contenders: list[Row]) -> list[Row]:

@@ -215,7 +215,9 @@ class Reproduction(Report):
 
 def _anywhere(spec: RunSpec) -> str:
     """A run's identity on any machine, which may have no GPU and no copy of the data."""
-    return spec.model_copy(update={"device": "cpu", "fingerprint": None}).identity
+    return spec.model_copy(
+        update={"device": "cpu", "fingerprint": None, "weights_digest": None}
+    ).identity
 
 
 def _cells(line: Line) -> list[Cell]:

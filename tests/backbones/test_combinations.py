@@ -58,7 +58,7 @@ def test_per_task_statistics_make_predictions_independent_of_the_batch(method):
 
 
 def test_batch_statistics_do_not():
-    run = finished("finetune", "small_cnn")
+    run = finished("finetune", "small_cnn", {"backbone.norm": "batch"})
     assert not torch.allclose(logits(run, 1, 8), logits(run, 1), atol=1e-2)
 
 

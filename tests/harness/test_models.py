@@ -1,5 +1,7 @@
 """Checkpoints, and the models that `--keep-model` keeps."""
 
+import json
+
 import pytest
 import torch
 
@@ -72,7 +74,6 @@ def test_a_kept_model_refuses_what_it_would_get_wrong(tmp_path):
         ((images / 255, 0), "uint8"),
         ((images[:, 0], 0), r"\(N, 1, 8, 8\)"),
         ((images, 2), "tasks 0 to 1"),
-        ((images[:1], 0), "per_task"),
     ]:
         with pytest.raises(clbench.UsageError, match=cause):
             model.predict(*arguments)
@@ -87,3 +88,22 @@ def test_a_model_is_kept_only_on_request_and_retraining_for_it_repeats_the_run(t
     (second,) = clbench.run(**options, keep_model=True).results
     assert second.accuracy == first.accuracy
     assert clbench.load_model(folder).class_names == [("0", "1"), ("2", "3")]
+
+
+def test_a_stored_result_survives_the_training_of_its_model(tmp_path, caplog):
+    options = {"methods": "wsn", "seeds": 1, "tasks": 1, "set": {"epochs": 1}, "out": tmp_path}
+    clbench.run(**options)
+    path = next(tmp_path.rglob("result.json"))
+    elsewhere = json.loads(path.read_text()) | {"hardware": "a cluster", "accuracy": [[12.5]]}
+    path.write_text(stored := json.dumps(elsewhere))
+
+    clbench.run(**options, keep_model=True)
+
+    assert path.read_text() == stored
+    assert {file.name for file in path.parent.iterdir()} == {"result.json", "model.safetensors"}
+    assert "of 12.50 on a cluster, stays" in caplog.text
+
+
+def test_code_that_predicts_otherwise_cannot_load_a_model(tmp_path):
+    with pytest.raises(clbench.UsageError, match="logits differ"):
+        clbench.load_model(kept(tmp_path, "independent"), method="finetune")

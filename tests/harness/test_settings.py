@@ -1,6 +1,10 @@
+from pathlib import Path
+
 import pytest
+import torch
 
 import clbench
+from clbench.data import from_tensors
 from clbench.options import RunOptions
 
 
@@ -68,3 +72,73 @@ def test_seeds_on_the_command_line_replace_the_files_list(tmp_path):
     (tmp_path / "config.toml").write_text("seed_list = [7, 3, 7]")
     assert RunOptions.load(config=tmp_path / "config.toml").all_seeds == [7, 3]
     assert RunOptions.load(config=tmp_path / "config.toml", seeds=2).all_seeds == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("dataset = 5", "dataset=5 is refused: give names"),
+        ("methods = [['wsn']]", "give names"),
+        ("seeds = true", "give a number"),
+        ("seed_list = [true]", "give a number"),
+        ("[set]\nepochs = true", "epochs=True is refused: give a number"),
+        ("seeds = 1\nSeeds = 2", "twice, as seeds and Seeds"),
+        ("format = true", "no format number"),
+        ("[set]\nlr = " + "[" * 5000 + "]" * 5000, "more than 20 deep"),
+        ("[set]\nlr = " + "[" * 200 + "]" * 200, "more than 20 deep"),
+        ("[set" + ".a" * 5000 + "]", "more than 20 deep"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_value_of_the_wrong_kind_is_named(cli, text, cause):
+    Path("bad.toml").write_text(text)
+    outcome = cli("run", "--config", "bad.toml", "--dry-run")
+    assert outcome.status == 2
+    assert cause in outcome.err
+
+
+@pytest.mark.parametrize("line", ["Format = 1", 'format = "1"'])
+def test_the_format_can_be_spelled_like_any_option(tmp_path, line):
+    (tmp_path / "config.toml").write_text(f"{line}\nseeds = 2")
+    assert RunOptions.load(config=tmp_path / "config.toml").seeds == 2
+
+
+def test_a_list_of_classes_is_one_order_and_a_list_of_orders_a_sweep(tmp_path):
+    labels = [1, 2, 10, 100] * 5
+    dataset = from_tensors(torch.rand(20, 8, 8), labels)
+
+    def orders(value):
+        settings = {"data.class_order": value}
+        options = {"methods": "wsn", "seeds": 1, "dry_run": True, "out": tmp_path}
+        runs = clbench.run(dataset=dataset, set=settings, **options).unfinished
+        return [run.spec.overrides.get("data.class_order") for run in runs]
+
+    assert orders([100, 10, 2, 1]) == ["100,10,2,1"]
+    assert orders([[100, 10, 2, 1], "seed", "sorted"]) == ["100,10,2,1", "seed", None]
+
+
+def test_a_short_run_is_short():
+    assert resolved("leaf")["revisit_epochs"][0] == 100
+    assert resolved("leaf", set="epochs=3")["revisit_epochs"] == (3, "epochs")
+    assert resolved("leaf", set="epochs=300")["revisit_epochs"][0] == 100
+    assert resolved("leaf", set=["epochs=3", "revisit_epochs=8"])["revisit_epochs"][0] == 8
+    assert resolved("ada_qpacknet", set="epochs=2")["candidate_epochs"][0] == 2
+
+
+def test_a_tie_goes_to_the_lower_loss_where_no_paper_says_otherwise():
+    def tie_break(dataset):
+        settings = clbench.show("finetune", dataset=dataset).settings
+        return next(setting.value for setting in settings if setting.key == "tie_break")
+
+    own = from_tensors(torch.rand(20, 8, 8), [0, 1] * 10)
+    assert [*map(tie_break, ["cifar100", "fashion_mnist", own])] == ["earlier", "loss", "loss"]
+
+
+@pytest.mark.parametrize(
+    "dataset", ["cifar100_sc", "miniimagenet", "tinyimagenet", "five_datasets"]
+)
+@pytest.mark.parametrize("method", ["gpm", "trgp", "cuber", "agem", "spg", "multitask"])
+def test_fast_takes_the_rates_that_were_tuned_for_ten_epochs(method, dataset):
+    settings = clbench.show(method, dataset=dataset, protocol="fast").settings
+    rate = next(setting.value for setting in settings if setting.key == "lr")
+    assert rate == resolved(method, protocol="fast")["lr"][0]

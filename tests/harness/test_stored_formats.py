@@ -1,6 +1,7 @@
 """What format 1 stored must open in every later version. Never regenerate `format1/`.
 
 It holds seeds 0 and 1 of OPTIONS: the first finished, and the second stopped after one task.
+`format1_kept/` has a model of `wsn` on `small_cnn`, and a config file that `tune` wrote.
 """
 
 import json
@@ -8,17 +9,20 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import clbench
 from clbench import checkpoint, option
 from clbench_methods.wsn import Wsn
 
 OPTIONS = {"methods": "wsn", "seeds": 2, "tasks": 2, "set": {"epochs": 2}, "device": "cpu"}
+KEPT = Path(__file__).with_name("format1_kept")
 IDENTITY = "54897423d4916556"
 
 
 @pytest.fixture
 def out(tmp_path):
+    clbench.prepare("digits")  # a dry run prepares nothing, and would not know the fingerprint
     return shutil.copytree(Path(__file__).with_name("format1"), tmp_path / "out")
 
 
@@ -65,3 +69,22 @@ def test_a_newer_result_is_refused_and_left_alone(out):
     with pytest.raises(clbench.UsageError, match="newer clbench"):
         clbench.run(**OPTIONS, out=out)
     assert path.read_text() == newer
+
+
+def test_the_model_predicts_as_it_did_and_says_how_to_free_it_of_the_batch(caplog):
+    model = clbench.load_model(KEPT)
+    images = (torch.arange(3 * 64) * 37 % 256).to(torch.uint8).view(3, 1, 8, 8)
+    then = torch.tensor([[-1.5131, 2.0419], [0.2062, -0.5218], [0.8288, -0.9840]])
+    torch.testing.assert_close(model.predict(images, 1), then, atol=1e-3, rtol=0)
+    assert model.class_names == [("0", "1"), ("2", "3")]
+    assert "repeat its run with --keep-model" in caplog.text
+    with pytest.raises(clbench.UsageError, match="large batches of mixed classes"):
+        model.predict(images[:1], 1)
+
+
+def test_the_config_file_asks_for_the_same_runs(tmp_path):
+    report = clbench.run(config=KEPT / "tuned-digits.toml", seeds=1, tasks=1, out=tmp_path)
+    assert {
+        (run.method, run.dataset, run.settings["epochs"], run.settings["lr"])
+        for run in report.results
+    } == {("wsn", "digits", 2, 0.01), ("gpm", "digits", 2, 0.01)}

@@ -27,6 +27,14 @@ def test_the_cosine_falls_from_the_rate_towards_zero():
     assert rates([1, 3, 3, 2], keep="last")[1] == 4
 
 
+@pytest.mark.parametrize(("tie_break", "kept"), [("earlier", 2), ("loss", 3)])
+def test_a_tie_in_accuracy_goes_as_asked(tie_break, kept):
+    schedule = Schedule(Training(epochs=5, tie_break=tie_break))
+    for loss, accuracy in [(0.9, 50), (0.7, 100), (0.2, 100), (0.3, 100), (0.1, 50)]:
+        schedule.step(Score(loss, accuracy))
+    assert schedule.kept_epoch == kept
+
+
 def test_a_plateau_divides_the_rate_and_stops_below_the_floor():
     plateau = {"schedule": "plateau", "lr": 8, "patience": 2, "min_lr": 3}
     accuracies = [1, 1, 2, 2, 2, 3] + [0] * 20

@@ -5,6 +5,7 @@ The authors' code is a fragment, so this is a reconstruction. The manual lists w
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Self
 
 import torch
@@ -13,7 +14,15 @@ from torch import Tensor
 
 from clbench import Method, Preset, RunError, Task, Training, Traits, option
 from clbench.kit import evaluate, fit, pack, unpack, unprotected
-from clbench_methods.benchmarks import MINI, PUBLISHED, SUPERCLASSES, TINY, leaf_epochs, tuned_rates
+from clbench_methods.benchmarks import (
+    MINI,
+    PRETRAINED_ADAM,
+    PUBLISHED,
+    SUPERCLASSES,
+    TINY,
+    leaf_epochs,
+    tuned_rates,
+)
 from clbench_methods.wsn import ADAM_RATES
 
 CODE = "Ada-QPackNet's code"
@@ -28,6 +37,8 @@ class AdaQPackNet(Method):
     """Pruning and adaptive quantisation, so that several tasks fit in one 32-bit weight."""
 
     class Options(Training):
+        shortened_with_epochs = ("candidate_epochs",)
+
         min_drop: float = option(0.4, "V_min: the least fraction pruned from a layer.", ge=0, lt=1)
         max_drop: float = option(0.7, "V_max: the most fraction pruned from a layer.", ge=0, lt=1)
         candidates: int = option(4, "P: the random tickets that compete for each task.", ge=1)
@@ -52,6 +63,9 @@ class AdaQPackNet(Method):
         Preset("ours", None, TINY, min_drop=0.8, max_drop=0.9, max_bits=4),
         Preset("ours", "paper", PUBLISHED, schedule="plateau", candidate_epochs=5),
         *leaf_epochs("ours"),
+        *PRETRAINED_ADAM,
+        # Tickets prune at random, which a pretrained network does not survive.
+        Preset.pretrained("ours", min_drop=0, max_drop=0, candidates=1),
         *tuned_rates(cifar100=0.003, fashion_mnist=0.001),
     )
     search_space = ADAM_RATES
@@ -79,7 +93,9 @@ class AdaQPackNet(Method):
             books = {n: k_means(v, 2**bits).to(self.network.device) for n, v in ordered.items()}
             indices = self.quantise(books)
             weights = {n: decode(indices[n], books[n], mask[n]) for n in mask}
-            score = evaluate(lambda x, t: self.network(x, t, weights), task.validation, task.index)
+            forward = partial(self.network, weights=weights)
+            self.network.gather_statistics(forward, task.train, task.index)
+            score = evaluate(forward, task.validation, task.index)
             codebooks[bits], accuracies[bits] = books, score.accuracy
             return score.accuracy
 

@@ -9,6 +9,11 @@ TINY = ("tinyimagenet",)
 FIVE = ("five_datasets",)
 PUBLISHED = CIFAR + SUPERCLASSES + MINI + TINY + FIVE
 
+# Small batches give a small folder enough steps, and keep a photograph-sized input in memory.
+_PRETRAINED_BATCH = Preset.pretrained("ours", "paper", batch_size=16)
+PRETRAINED_ADAM = (Preset.pretrained("tuned on ViT-S/16", lr=3e-5), _PRETRAINED_BATCH)
+PRETRAINED_SGD = (Preset.pretrained("tuned on ViT-S/16", lr=1e-3), _PRETRAINED_BATCH)
+
 
 def leaf_epochs(source: str) -> tuple[Preset, ...]:
     """The epoch limits of LEAF's own script, which methods with none of their own also take."""
@@ -20,8 +25,12 @@ def leaf_epochs(source: str) -> tuple[Preset, ...]:
 
 
 def tuned_rates(*, cifar100: float, fashion_mnist: float) -> tuple[Preset, ...]:
-    """The rates that `clbench tune` chose, where no published schedule gives one."""
+    """The rates that `clbench tune` chose, where no published schedule gives one.
+
+    CIFAR-100's serves the other benchmarks under `fast`, whose own rates are for long schedules.
+    """
     return (
+        Preset("tuned on cifar100", "fast", PUBLISHED, lr=cifar100),
         Preset("tuned", "fast", CIFAR, lr=cifar100),
         Preset("tuned", None, "fashion_mnist", lr=fashion_mnist),
     )

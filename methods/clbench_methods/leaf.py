@@ -26,6 +26,8 @@ class Leaf(Wsn):
     """WSN that retrains a chosen task when a change detector finds new knowledge."""
 
     class Options(Wsn.Options):
+        shortened_with_epochs = ("revisit_epochs",)
+
         buffer_fraction: float = option(
             1.0, "The fraction of the chosen task's training images that is kept.", gt=0, le=1
         )

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from clbench import Method, Task, Traits
+from clbench import Method, Preset, Task, Traits
 from clbench.kit import fit
-from clbench_methods.benchmarks import tuned_rates
-from clbench_methods.sgd import SGD_RATES, UNCONSTRAINED_SCHEDULE, Sgd
+from clbench_methods.benchmarks import PRETRAINED_ADAM, PUBLISHED, tuned_rates
+from clbench_methods.sgd import GPM_PAPER, UNCONSTRAINED_SCHEDULE, Sgd
+from clbench_methods.wsn import ADAM_RATES
 
 
 class Multitask(Method):
@@ -13,8 +14,17 @@ class Multitask(Method):
 
     Options = Sgd
     options: Sgd
-    presets = (*UNCONSTRAINED_SCHEDULE, *tuned_rates(cifar100=0.03, fashion_mnist=0.1))
-    search_space = SGD_RATES
+    presets = (
+        *UNCONSTRAINED_SCHEDULE,
+        # Ten epochs of plain SGD underfit, and would not bound the methods that train with Adam.
+        Preset("ours", optimizer="adam", lr=1e-3),
+        Preset("ours", None, "digits", lr=0.01),
+        Preset(GPM_PAPER, "paper", PUBLISHED, optimizer="sgd"),
+        *PRETRAINED_ADAM,
+        Preset.pretrained("ours", optimizer="adam"),
+        *tuned_rates(cifar100=0.001, fashion_mnist=0.001),
+    )
+    search_space = ADAM_RATES
     traits = Traits(reference=True, joint=True)
 
     def learn_jointly(self, tasks: Sequence[Task]) -> None:

@@ -5,7 +5,15 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from clbench import Between, Preset, Training
-from clbench_methods.benchmarks import CIFAR, FIVE, MINI, PUBLISHED, SUPERCLASSES, TINY
+from clbench_methods.benchmarks import (
+    CIFAR,
+    FIVE,
+    MINI,
+    PRETRAINED_SGD,
+    PUBLISHED,
+    SUPERCLASSES,
+    TINY,
+)
 
 GPM_CODE, GPM_PAPER = "GPM's code", "GPM's paper"
 FS_DGPM = "FS-DGPM's code"  # no paper of these methods covers TinyImageNet
@@ -15,10 +23,11 @@ SCHEDULE = (
     Preset("ours", lr=0.05),
     Preset("ours", None, "digits", lr=0.3),
     Preset(GPM_CODE, monitor="loss", train_norm=True),
-    Preset(GPM_CODE, None, CIFAR + SUPERCLASSES, lr=0.01),
-    Preset(GPM_CODE, None, FIVE, lr=0.1),
-    Preset(GPM_PAPER, None, MINI, lr=0.1),
-    Preset(FS_DGPM, None, TINY, lr=0.01),
+    *PRETRAINED_SGD,
+    Preset(GPM_CODE, "paper", CIFAR + SUPERCLASSES, lr=0.01),
+    Preset(GPM_CODE, "paper", FIVE, lr=0.1),
+    Preset(GPM_PAPER, "paper", MINI, lr=0.1),
+    Preset(FS_DGPM, "paper", TINY, lr=0.01),
     Preset(GPM_CODE, "paper", PUBLISHED, schedule="plateau"),
     Preset(GPM_CODE, "paper", CIFAR + SUPERCLASSES, patience=6, lr_divisor=2, min_lr=1e-5),
     Preset(GPM_CODE, "paper", CIFAR, epochs=200),
@@ -28,7 +37,7 @@ SCHEDULE = (
     Preset(FS_DGPM, "paper", TINY, epochs=10, batch_size=10, schedule="constant"),
 )
 # For methods whose steps no basis holds back.
-UNCONSTRAINED_SCHEDULE = (*SCHEDULE, Preset(GPM_PAPER, None, CIFAR, lr=0.05))
+UNCONSTRAINED_SCHEDULE = (*SCHEDULE, Preset(GPM_PAPER, "paper", CIFAR, lr=0.05))
 
 
 class Sgd(Training):

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from clbench import Method, Preset, Task
 from clbench.kit import fit
-from clbench_methods.benchmarks import PUBLISHED, leaf_epochs, tuned_rates
+from clbench_methods.benchmarks import PRETRAINED_SGD, PUBLISHED, leaf_epochs, tuned_rates
 from clbench_methods.sgd import SGD_RATES, PlainSgd
 
 CODE = "SPG's code"
@@ -32,6 +32,7 @@ class Spg(Method):
         Preset(CODE, monitor="loss"),
         Preset(CODE, "paper", PUBLISHED, **PLATEAU),
         *leaf_epochs("ours"),
+        *PRETRAINED_SGD,
         *tuned_rates(cifar100=0.1, fashion_mnist=0.03),
     )
     search_space = SGD_RATES

@@ -23,6 +23,7 @@ from clbench_methods.benchmarks import (
     CIFAR,
     FIVE,
     MINI,
+    PRETRAINED_ADAM,
     PUBLISHED,
     SUPERCLASSES,
     TINY,
@@ -42,6 +43,7 @@ SCHEDULE = (
     Preset("WSN's paper", "paper", MINI + FIVE, lr=1e-3),
     Preset(CODE, "paper", MINI, patience=5),
     Preset(CODE, "paper", TINY, batch_size=10, min_lr=1e-6),
+    *PRETRAINED_ADAM,
 )
 ADAM_RATES = {"lr": Between(1e-4, 3e-2, log=True)}
 
@@ -63,6 +65,7 @@ class Wsn(Method):
         *SCHEDULE,
         Preset(CODE, None, CIFAR + SUPERCLASSES, capacity=0.3),
         Preset("LEAF's paper", None, MINI + TINY + FIVE, capacity=0.1),
+        Preset.pretrained("tuned on ViT-S/16", capacity=0.9),
         *tuned_rates(cifar100=0.001, fashion_mnist=0.003),
     )
     search_space = ADAM_RATES

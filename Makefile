@@ -15,7 +15,7 @@ test-slow: $(VENV)/.installed-dev
 	$(VENV)/bin/pytest -n auto -m slow $(ARGS)
 
 test-slurm: $(VENV)/.installed-dev
-	bash tests/sweeps/with_slurm.sh $(ARGS)
+	bash tests/launchers/with_slurm.sh $(ARGS)
 
 test-all: test test-slow
 
@@ -29,7 +29,7 @@ bench: $(VENV)/.installed
 	$(VENV)/bin/python benchmarks/speed.py $(ARGS)
 
 tables: $(VENV)/.installed
-	$(VENV)/bin/python tests/reference_tables.py
+	PYTHONPATH=tests $(VENV)/bin/python tests/docs/reference_tables.py
 
 $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --editable .

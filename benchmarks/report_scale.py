@@ -14,8 +14,8 @@ import tempfile
 from itertools import islice, product
 from pathlib import Path
 
-from clbench.spec import Curve, RunResult, TaskCost, Traits
-from clbench.store import RunFolder
+from clbench.core.results import Curve, RunResult, TaskCost, Traits
+from clbench.storage.runs import RunFolder
 
 TASKS, EPOCHS = 20, 10
 

@@ -22,12 +22,14 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from clbench import machine
+from clbench.core.monitor import Monitor, monitoring
 from clbench.data import from_tensors
-from clbench.monitor import Monitor, monitoring
-from clbench.options import RunOptions
-from clbench.planning import plan
-from clbench.runner import Run
+from clbench.engine import machine
+from clbench.engine.task_loop import Run
+from clbench.planning.devices import choose_device
+from clbench.planning.jobs import in_order, plan
+from clbench.planning.request import RunOptions
+from clbench.planning.setups import setups
 
 METHODS = "finetune,wsn,leaf,supsup,ada_qpacknet,spg,gpm,trgp,cuber,agem"
 IMAGES = {"alexnet": 4500, "resnet18": 576}  # CIFAR-100's epoch, and an eighth of it
@@ -90,7 +92,7 @@ def time_method(name, backbone, device, precision):
             out=out,
             set=own | {"data.tasks": 2},
         )
-        run = Run(plan(options)[0])
+        run = Run(*in_order(plan(setups(options), prepare=False).values()))
 
         def task(index, images):
             loaded = run.load(index)
@@ -172,7 +174,7 @@ def main():
     parser.add_argument("--methods", default=METHODS)
     parser.add_argument("--backbones", default=",".join(IMAGES))
     parser.add_argument("--precision", default="fp32", help="fp32, bf16 or fp32,bf16")
-    parser.add_argument("--device", default=machine.choose_device("auto"))
+    parser.add_argument("--device", default=choose_device("auto"))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--avalanche", metavar="PYTHON", help="a Python that has avalanche-lib")
     arguments = parser.parse_args()

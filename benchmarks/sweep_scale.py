@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import clbench
-from clbench.store import RunFolder
+from clbench.storage.runs import RunFolder
 
 
 def seconds(*arguments: str) -> float:

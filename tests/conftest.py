@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from clbench.cli import main
+from launchers.rig import Rig
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,6 +49,14 @@ def cli(tmp_path, monkeypatch, capsys):
         return Outcome(ending.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def rig(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    rig = Rig(tmp_path)
+    yield rig
+    rig.close()
 
 
 def pytest_runtest_setup(item):

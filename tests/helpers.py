@@ -1,4 +1,4 @@
-"""What the tests of the harness and of plugins share."""
+"""What tests in several folders share."""
 
 import os
 import re
@@ -7,8 +7,27 @@ import sysconfig
 import venv
 from pathlib import Path
 
+from clbench.planning.jobs import in_order, plan
+from clbench.planning.request import RunOptions
+from clbench.planning.setups import setups
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The methods of the LEAF paper's tables, with its references. Tests of what these must learn, and
+# of their presets, ask nothing of a new method: it needs only its own tests and the contract.
+METHODS = [
+    *("ada_qpacknet", "agem", "cuber", "finetune", "gpm", "independent", "leaf", "leaf_control"),
+    *("leaf_ncd", "leaf_nu", "multitask", "spg", "supsup", "trgp", "wsn"),
+]
+
+
+def planned_jobs(prepare=False, **options):
+    """What `clbench.run` would train."""
+    return in_order(plan(setups(RunOptions.load(**options)), prepare=prepare).values())
+
+
+def result_files(out):
+    return sorted((out / "runs").rglob("result.json"))
 
 
 def documented_files(page):

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from clbench import Network, Split, Task, Trunk
-from clbench.monitor import Monitor, monitoring
+from clbench.core.monitor import Monitor, monitoring
 
 SHAPE = (2, 6, 6)
 CLASSES = 3

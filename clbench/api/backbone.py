@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from clbench.provenance import Plugin
-from clbench.randomness import seeded
-from clbench.settings import Preset, Settings, option
+from clbench.core.provenance import Plugin
+from clbench.core.randomness import seeded
+from clbench.core.settings import Preset, Settings, option
 
 Shape = tuple[int, int, int]  # channels, height, width
 

@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from clbench import monitor
 from clbench.api.network import Network
 from clbench.api.task import Task
 from clbench.api.training import Training
-from clbench.provenance import Plugin
-from clbench.settings import Between, Preset, Settings
-from clbench.spec import Traits
+from clbench.core import monitor
+from clbench.core.provenance import Plugin
+from clbench.core.results import Traits
+from clbench.core.settings import Between, Preset, Settings
 
 
 class Method(Plugin):

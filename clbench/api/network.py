@@ -1,17 +1,17 @@
 """The network that every method gets: preprocessing, one trunk and a head for each task."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from clbench.api.backbone import Trunk
+from clbench.api.backbone import Shape, Trunk
+from clbench.api.statistics import Statistics
 from clbench.api.task import Split
-from clbench.errors import UsageError
+from clbench.core.errors import UsageError
 
 Layer = nn.Conv2d | nn.Linear
 GATHERED_IMAGES = 1024  # enough for the mean and variance of a channel
@@ -19,6 +19,9 @@ GATHERED_IMAGES = 1024  # enough for the mean and variance of a channel
 
 class Network(nn.Module):
     """Maps raw images, on a scale of 0 to 255, to one task's logits.
+
+    A task's id makes three choices: the input's normalisation, the norm layers' statistics and
+    the head. `normalised`, `trunk_features` and `head` each make one of them.
 
     It is in evaluation mode except inside `fitting` and `probing`.
     """
@@ -29,7 +32,7 @@ class Network(nn.Module):
     def __init__(
         self,
         build: Callable[[], Trunk],
-        shape: tuple[int, int, int],
+        shape: Shape,
         class_counts: Sequence[int],
         means: Sequence[Sequence[float]],
         stds: Sequence[Sequence[float]],
@@ -45,7 +48,7 @@ class Network(nn.Module):
         self._build, self._size, self._bf16 = build, trunk.size, bf16
         self._fitting: frozenset[int] = frozenset()
         self._probing = False
-        self._gathering: int | None = None
+        self._gathering: tuple[int, int] | None = None  # a task, and its batches so far
         # The tasks given to `fitting`, and those that ran on batch statistics, since the harness
         # last cleared these. It gathers their statistics anew.
         self.fitted_tasks: set[int] = set()
@@ -54,17 +57,14 @@ class Network(nn.Module):
             values = torch.tensor([own] * tasks if own else given)
             self.register_buffer(name, 255 * values[:, :, None, None])
 
-        modules = dict(self.trunk.named_modules())
         self.layers = {
             f"{name}.weight".lstrip("."): layer
-            for name, layer in modules.items()
+            for name, layer in self.trunk.named_modules()
             if isinstance(layer, Layer)
         }
-        self._norms = {name: norm for name, norm in modules.items() if isinstance(norm, _BatchNorm)}
-        self._first_statistics = [_take_statistics(norm) for norm in self._norms.values()]
-        self.statistics = nn.Module()
+        self.statistics = Statistics(self.trunk)
         if per_task_norm:
-            self.keep_statistics()
+            self.statistics.store(tasks, self.device)
 
         self.eval()
         width = self._feature_width()
@@ -75,13 +75,9 @@ class Network(nn.Module):
         return self.mean.device
 
     @property
-    def has_statistics(self) -> bool:
-        return any(True for _ in self.statistics.buffers())
-
-    @property
     def depends_on_batch(self) -> bool:
         """Whether it evaluates with each batch's own statistics."""
-        return bool(self._norms) and not self.has_statistics
+        return bool(self.statistics.layers) and not self.statistics.are_stored
 
     @property
     def weights(self) -> dict[str, Tensor]:
@@ -92,7 +88,7 @@ class Network(nn.Module):
         """The rest of the trunk: biases, embeddings and, if `norms`, batch norm's parameters."""
         skipped = {*self.weights.values()}
         if not norms:
-            skipped.update(p for norm in self._norms.values() for p in norm.parameters())
+            skipped.update(p for n in self.statistics.layers.values() for p in n.parameters())
         return [p for p in self.trunk.parameters() if p not in skipped]
 
     def head(self, task_id: int) -> Tensor:
@@ -114,15 +110,41 @@ class Network(nn.Module):
         self, x: Tensor, task_id: int | Tensor, weights: Mapping[str, Tensor] | None = None
     ) -> Tensor:
         """The trunk's output. A batch that mixes tasks gives a `task_id` for each image."""
-        if isinstance(task_id, Tensor) and self.has_statistics and self._is_evaluating:
-            return self._features_by_task(x, task_id, weights)
+        x = self.normalised(x, task_id)
+        if not isinstance(task_id, Tensor):
+            return self.trunk_features(x, task_id, weights)
+        if self._uses_batch_statistics or not self.statistics.are_stored:
+            return self.trunk_features(x, None, weights)
+        ids = task_id.expand(len(x))
+        parts = [self.trunk_features(x[ids == t], t, weights) for t in ids.unique().tolist()]
+        return torch.cat(parts)[ids.argsort(stable=True).argsort()]
+
+    def normalised(self, x: Tensor, task_id: int | Tensor) -> Tensor:
+        """Images at the trunk's size, under a task's mean and deviation."""
         x = x.to(self.mean.dtype)
         if self._size and x.shape[2:] != self._size:
             x = F.interpolate(x, self._size, mode="bilinear", antialias=True)
-        x = (x - self.mean[task_id]) / self.std[task_id]
+        return (x - self.mean[task_id]) / self.std[task_id]
+
+    def trunk_features(
+        self, x: Tensor, statistics: int | None, weights: Mapping[str, Tensor] | None = None
+    ) -> Tensor:
+        """The output for normalised images, under a task's statistics or, with None, the batch's.
+
+        While the network trains, only the tasks given to `fitting` use their own.
+        """
+        replaced = dict(weights or {})
+        if statistics is not None:
+            if self._uses_batch_statistics and statistics not in self._fitting:
+                self.probed_tasks.add(statistics)
+            else:
+                replaced |= self.statistics.of(statistics)
         x = x.contiguous(memory_format=torch.channels_last)
-        replaced = {**(weights or {}), **self._running_statistics(task_id)}
-        with torch.autocast("cuda" if x.is_cuda else "cpu", torch.bfloat16, enabled=self._bf16):
+        with ExitStack() as modes:
+            if self._gathering and self._gathering[0] == statistics:
+                modes.enter_context(self.statistics.averaging(self._gathering[1]))
+            if self._bf16:
+                modes.enter_context(torch.autocast("cuda" if x.is_cuda else "cpu", torch.bfloat16))
             features: Tensor = functional_call(self.trunk, replaced, x, tie_weights=False)
         return features.to(x.dtype)
 
@@ -140,12 +162,6 @@ class Network(nn.Module):
         with self._mode(training=dropout, fitting=frozenset(), probing=True):
             yield
 
-    def keep_statistics(self) -> None:
-        """From now on, evaluate each task with running statistics of its own."""
-        for index, first in enumerate(self._first_statistics):
-            by_task = first.to(self.device).repeat(len(self.mean), 1, 1)
-            self.statistics.register_buffer(str(index), by_task)
-
     @torch.no_grad()
     def gather_statistics(
         self, forward: Callable[[Tensor, int], Tensor], train: Split, task_id: int
@@ -155,33 +171,20 @@ class Network(nn.Module):
         Those seen during training would not do: dropout inflates their variance, and the weights
         and masks have moved on since. This draws no random numbers.
         """
-        if not self.has_statistics:
+        if not self.statistics.are_stored:
             return
         sample = Split(train.x[:GATHERED_IMAGES], train.y[:GATHERED_IMAGES])
-        momenta = {norm: norm.momentum for norm in self._norms.values()}
-        self._gathering = task_id
-        try:
-            with self._mode(training=False, fitting=frozenset(), probing=False):
+        with self._mode(training=False, fitting=frozenset(), probing=False):
+            try:
                 for count, (x, _) in enumerate(sample.evaluation_batches(), 1):
-                    for norm in momenta:
-                        norm.momentum = 1 / count  # which makes a plain mean over the batches
+                    self._gathering = task_id, count
                     forward(x.clone(), task_id)
-        finally:
-            self._gathering = None
-            for norm, momentum in momenta.items():
-                norm.momentum = momentum
+            finally:
+                self._gathering = None
 
     @property
-    def _is_evaluating(self) -> bool:
-        return not (self.training or self._probing)
-
-    def _features_by_task(
-        self, x: Tensor, task_ids: Tensor, weights: Mapping[str, Tensor] | None
-    ) -> Tensor:
-        """Each image under its own task's statistics."""
-        tasks = task_ids.expand(len(x))
-        parts = [self.features(x[tasks == t], t, weights) for t in tasks.unique().tolist()]
-        return torch.cat(parts)[tasks.argsort(stable=True).argsort()]
+    def _uses_batch_statistics(self) -> bool:
+        return self.training or self._probing
 
     @contextmanager
     def _mode(self, training: bool, fitting: frozenset[int], probing: bool) -> Iterator[None]:
@@ -194,22 +197,6 @@ class Network(nn.Module):
             self.training, self._fitting, self._probing = before
             self.trunk.train(self.training)
 
-    def _running_statistics(self, task_id: int | Tensor) -> dict[str, Tensor]:
-        """A norm layer that is given none normalises with its batch."""
-        if isinstance(task_id, Tensor):
-            return {}
-        if not (self._is_evaluating or task_id in self._fitting):
-            self.probed_tasks.add(task_id)
-            return {}
-        if self._gathering is not None:
-            for norm in self._norms.values():
-                norm.train(task_id == self._gathering)
-        return {
-            f"{name}.{kind}": statistics[task_id, row]
-            for name, statistics in zip(self._norms, self.statistics.buffers(), strict=False)
-            for row, kind in enumerate(("running_mean", "running_var"))
-        }
-
     def _feature_width(self) -> int:
         try:
             with torch.no_grad():
@@ -219,13 +206,3 @@ class Network(nn.Module):
         if features.ndim != 2:
             raise UsageError(f"a trunk must give one row an image, not {tuple(features.shape)}.")
         return features.shape[1]
-
-
-def _take_statistics(norm: _BatchNorm) -> Tensor:
-    """Remove a layer's own running statistics, which tasks would share, and return them."""
-    mean, variance = norm.running_mean, norm.running_var
-    if mean is None or variance is None:
-        mean, variance = torch.zeros(norm.num_features), torch.ones(norm.num_features)
-    norm.running_mean = norm.running_var = norm.num_batches_tracked = None
-    norm.track_running_stats = True
-    return torch.stack([mean, variance])

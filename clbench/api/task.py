@@ -41,7 +41,7 @@ class Split:
         full, rest = divmod(len(self), size)
         if rest == 1 and full:
             return [size] * (full - 1) + [size + 1]
-        return [size] * full + [rest] * bool(rest)
+        return [size] * full + ([rest] if rest else [])
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """One pass in the stored order, which mixes the classes. It draws no random numbers."""

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from clbench.settings import Preset, Settings, option
+from clbench.core.settings import Preset, Settings, option
 
 
 class Training(Settings):
@@ -34,5 +34,5 @@ class Training(Settings):
 
 
 FAST = Preset("fast protocol", "fast", epochs=10, batch_size=64, schedule="cosine", keep="best")
-# For a method that sets no rate: the default would erase pretrained weights within a few steps.
-PRETRAINED_RATES = {"adam": 3e-5, "sgd": 1e-3}
+# For a method that sets no rate. Without batch norm, the default would erase pretrained weights.
+PRETRAINED_RATES = {"adam": 3e-5, "sgd": 3e-3}

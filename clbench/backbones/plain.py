@@ -1,15 +1,13 @@
-"""The papers' networks without shortcuts. No layer has a bias."""
+"""The networks without shortcuts. In the papers' ones, no layer has a bias."""
 
 from collections import OrderedDict
 
 import torch
 from torch import nn
 
-from clbench.api.backbone import Backbone, Trunk
+from clbench.api.backbone import Backbone, Shape, Trunk
 from clbench.backbones.layers import Dropout, LocalResponseNorm, NormReluDropoutPool
-from clbench.errors import UsageError
-
-Shape = tuple[int, int, int]
+from clbench.core.errors import UsageError
 
 
 class Mlp(Backbone):
@@ -57,6 +55,22 @@ class TinyNet(Backbone):
             layers[f"conv{i}"] = nn.Conv2d(channels, 160, 3, stride=2, padding=1, bias=False)
             layers[f"after_conv{i}"] = nn.ReLU()
         return _trunk(shape, layers, (640, 640))
+
+
+class SmallCnn(Backbone):
+    """Two convolutions and a layer of 64, with biases, batch norm and dropout."""
+
+    def build(self, shape: Shape) -> Trunk:
+        channels, height, width = shape
+        layers = OrderedDict(
+            conv1=nn.Conv2d(channels, 16, 3, stride=2, padding=1),
+            after_conv1=nn.Sequential(nn.BatchNorm2d(16), nn.ReLU()),
+            conv2=nn.Conv2d(16, 32, 3, stride=2, padding=1),
+            after_conv2=nn.Sequential(nn.ReLU(), nn.Flatten()),
+            fc1=nn.Linear(32 * -(-height // 4) * -(-width // 4), 64),
+            after_fc1=nn.Sequential(nn.BatchNorm1d(64), nn.ReLU(), nn.Dropout(0.1)),
+        )
+        return Trunk(nn.Sequential(layers))
 
 
 def _trunk(

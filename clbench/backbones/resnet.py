@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from clbench.api.backbone import Backbone, Trunk
 from clbench.backbones.layers import Norm
-from clbench.settings import option
+from clbench.core.settings import option
 
 
 class ReducedResNet18(Backbone):

@@ -5,10 +5,10 @@ from typing import Any
 from torch import nn
 
 from clbench.api.backbone import Backbone, Outline, Shape, Trunk, digest
-from clbench.errors import UsageError, unknown
-from clbench.monitor import off_the_clock
-from clbench.randomness import forked
-from clbench.settings import Preset, option
+from clbench.core.errors import UsageError, unknown
+from clbench.core.monitor import off_the_clock
+from clbench.core.randomness import forked
+from clbench.core.settings import Preset, option
 
 
 class Timm(Backbone):

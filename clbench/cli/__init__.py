@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from clbench.cli import catalogue, plugins, report, reproduce, run, status, tune
-from clbench.errors import UsageError
+from clbench.cli import commands
+from clbench.core.errors import UsageError, log
 
 app = typer.Typer(
     add_completion=False,
@@ -19,16 +19,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(run.run)
-app.command()(report.report)
-app.command()(reproduce.reproduce)
-app.command("list")(catalogue.list_registered)
-app.command()(catalogue.show)
-app.command()(catalogue.prepare)
-app.command()(status.status)
-app.command()(tune.tune)
-app.command()(plugins.new_method)
-app.command()(plugins.check)
+app.command()(commands.run)
+app.command()(commands.report)
+app.command()(commands.reproduce)
+app.command("list")(commands.list_registered)
+app.command()(commands.show)
+app.command()(commands.prepare)
+app.command()(commands.status)
+app.command()(commands.tune)
+app.command()(commands.new_method)
+app.command()(commands.check)
 
 
 def _print_version(wanted: bool) -> None:
@@ -58,7 +58,6 @@ def _interrupted(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
-    log = logging.getLogger("clbench")
     log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -8,8 +8,8 @@ from typing import Annotated, Any, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from clbench.options import RunOptions
-from clbench.settings import Settings
+from clbench.core.settings import Settings
+from clbench.planning.request import RunOptions
 
 Command = Callable[..., None]
 
@@ -48,7 +48,7 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     has_default = not (is_switch or repeats or field.default is None)
     option = typer.Option(
         f"--{name.replace('_', '-')}",
-        help=f"{field.description}{f' Default: {field.default}.' * has_default}",
+        help=f"{field.description} Default: {field.default}." if has_default else field.description,
         metavar=None if is_switch else "VALUE",
         show_default=False,
     )

@@ -8,8 +8,8 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from clbench.provenance import Plugin
-from clbench.settings import Settings
+from clbench.core.provenance import Plugin
+from clbench.core.settings import Settings
 
 OptionsT = TypeVar("OptionsT", bound=Settings)
 

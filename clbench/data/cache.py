@@ -4,38 +4,32 @@
 The folder can hold a user's files too, so every other name that is written carries a fingerprint.
 """
 
-import errno
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
+from clbench.core.errors import DamagedFile, UsageError, log
+from clbench.core.files import file_lock, replacing, require_writable, set_aside
+from clbench.core.names import natural_order
 from clbench.data.canonical import Digests, Part, Prepared, digests_of
 from clbench.data.entry import reading
 from clbench.data.manifest import Manifest
 from clbench.data.mapped import each_image, in_chunks
 from clbench.data.source import Source
-from clbench.errors import DamagedFile, UsageError
-from clbench.files import replacing, require_writable, set_aside
-from clbench.names import natural_order
-
-log = logging.getLogger("clbench")
 
 _CURRENT = "manifest.json"
 _ANY_COPY = "[0-9a-f]" * 16
-_NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524}  # the last is Linux's ENOTSUPP
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Let one process at a time write to `folder`. Readers need no lock."""
     require_writable(folder)
-    # One process can nest a singleton. A soft lock would outlive a killed holder on another node.
-    lock = FileLock(folder / ".lock", is_singleton=True, fallback_to_soft=False)
+    lock = file_lock(folder / ".lock", nestable=True)
     try:
         try:
             held = lock.acquire(timeout=0)
@@ -45,11 +39,6 @@ def locked(folder: Path) -> Iterator[None]:
         with held:
             yield
     except OSError as error:
-        if error.errno in _NO_FLOCK:
-            raise UsageError(
-                f"the file system of {folder} cannot lock files. Mount it with the `flock` option,"
-                " or choose another --data-dir."
-            ) from None
         raise UsageError(f"cannot write to the folder {folder}: {error.strerror}.") from None
 
 

@@ -4,21 +4,24 @@ An example's digest is SHA-256 of its label (4 bytes, little-endian) and its pix
 order sorts by digest, and a split's fingerprint is SHA-256 of its sorted digests.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from clbench.core.errors import DamagedFile, UsageError
+from clbench.core.names import folded, natural_order, spelling
 from clbench.data.limits import BYTES
 from clbench.data.mapped import each_image, take
 from clbench.data.pictures import Example, Pixels
 from clbench.data.repeats import unrepeated
 from clbench.data.ticker import Ticker
-from clbench.errors import DamagedFile, UsageError
-from clbench.names import folded, natural_order, spelling
+
+if TYPE_CHECKING:
+    from clbench.data.source import Source
 
 Copy = Mapping[str, Iterable[Example]]
 """Examples under the keys "train" and "test" or, where there is no split by image, "all"."""
@@ -74,30 +77,24 @@ def digests_of(images: Iterable[Pixels], labels: Labels) -> Digests:
     return np.frombuffer(b"".join(digests), "S32")
 
 
-def arrange(
-    copy: Copy,
-    scratch: IO[bytes],
-    title: str,
-    shape: tuple[int, int, int],
-    class_names: Sequence[str],
-    hold_out: Callable[[Labels], Mask],
-    drop_repeats: bool,
-) -> Prepared:
-    """Read `copy` through the file `scratch`, so that memory need not hold its pixels."""
+def arrange(copy: Copy, scratch: IO[bytes], source: "Source") -> Prepared:
+    """`copy` in canonical order, if it is whole. Its pixels lie in `scratch`, and not in memory."""
+    title, shape = source.title, source.shape
     stored_shape = (shape[1], shape[2], shape[0])
     keys, in_test = _spool(copy, scratch, title, stored_shape)
-    names, labels = _numbered(keys, class_names, title)
+    names, labels = _numbered(keys, source.class_names, title)
     pixels = np.memmap(scratch, np.uint8, "r", shape=(len(keys), *stored_shape))
     digests = digests_of(each_image(pixels), labels)
     order = np.argsort(digests, kind="stable")
-    if drop_repeats:
+    if source.drop_repeats:
         unlabelled = digests_of(each_image(pixels), np.zeros_like(labels))
         order = order[unrepeated(unlabelled, labels, in_test, title)[order]]
-    tested = hold_out(labels[order]) if "all" in copy else in_test[order]
+    tested = source.hold_out(labels[order]) if "all" in copy else in_test[order]
     train, test = (
         Part(rows, labels[rows], digests[rows]) for rows in (order[~tested], order[tested])
     )
-    return Prepared(pixels, train, test, names)
+    source.check(data := Prepared(pixels, train, test, names))
+    return data
 
 
 def last_of_each_class(labels: Labels, share: float) -> Mask:

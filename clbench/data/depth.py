@@ -1,6 +1,5 @@
 """Bringing 16-bit images to 8 bits, on one scale for a whole dataset."""
 
-import logging
 import re
 import sys
 from collections.abc import Iterable
@@ -10,10 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from clbench.errors import UsageError
-from clbench.phrases import some
-
-log = logging.getLogger("clbench")
+from clbench.core.errors import UsageError, log
+from clbench.core.text import some
 
 Deep = NDArray[np.uint16]  # height, width and, in colour, channel
 

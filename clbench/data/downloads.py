@@ -4,10 +4,8 @@ import logging
 from pathlib import Path
 from typing import NamedTuple
 
+from clbench.core.errors import UsageError, log
 from clbench.data.ticker import Ticker
-from clbench.errors import UsageError
-
-log = logging.getLogger("clbench")
 
 _RETRIES = 2
 _TIMEOUT_SECONDS = 30

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+from clbench.core.errors import UsageError
+from clbench.core.names import folded
 from clbench.data.limits import FILES
 from clbench.data.pickles import load_arrays
-from clbench.errors import UsageError
-from clbench.names import folded
 
 _LITTER = {
     "__macosx",

@@ -1,12 +1,15 @@
 """A user's own folder of images as a benchmark."""
 
-import logging
 import os
 from collections.abc import Sequence
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
+from clbench.core.errors import UsageError, log
+from clbench.core.files import safe_name
+from clbench.core.names import natural_order
+from clbench.core.settings import option
 from clbench.data import layout
 from clbench.data.canonical import Copy
 from clbench.data.depth import Deep, Scale, common_scale
@@ -15,12 +18,6 @@ from clbench.data.limits import BYTES, FILES
 from clbench.data.own import OwnBenchmark, OwnOptions, OwnSource
 from clbench.data.pictures import Pixels, deep_images, read_images
 from clbench.data.source import Source
-from clbench.errors import UsageError
-from clbench.files import safe_name
-from clbench.names import natural_order
-from clbench.settings import option
-
-log = logging.getLogger("clbench")
 
 
 class FolderOptions(OwnOptions):
@@ -95,12 +92,7 @@ class _FolderSource(_CachedFolder):
         layout.explain(self._root, self._splits)
         log.info("Resizing to %d×%d, which --set data.image_size changes.", *self.shape[1:])
         return {
-            split: read_images(
-                [(folder.name, file) for folder, files in classes.items() for file in files],
-                3,
-                self.shape[1:],
-                self._eight_bit,
-            )
+            split: read_images(layout.labelled(classes), 3, self.shape[1:], self._eight_bit)
             for split, classes in self._splits.items()
         }
 

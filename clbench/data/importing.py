@@ -1,23 +1,19 @@
 """Getting sources into the cache, from the user's files or from their publishers."""
 
-import logging
 import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
+from clbench.core.errors import DamagedFile, UsageError, log
+from clbench.core.text import printable
 from clbench.data import cache
 from clbench.data.canonical import Copy, OtherDataset, Prepared, arrange
 from clbench.data.downloads import fetch
 from clbench.data.entry import Entry
 from clbench.data.search import Search
 from clbench.data.source import Source
-from clbench.errors import DamagedFile, UsageError
-from clbench.phrases import printable
-
-log = logging.getLogger("clbench")
 
 
 def import_paths(sources: Sequence[Source], paths: Sequence[Path], root: Path) -> None:
@@ -59,9 +55,7 @@ def obtain(source: Source, root: Path) -> None:
         if copy := source.bundled():
             _store(source, copy, folder)
             return
-        downloads = (
-            folder / "clbench-downloads"
-        )  # deleted below, so no name that a user would choose
+        downloads = folder / "clbench-downloads"  # it is deleted, so no user's folder must have it
         _download(source, downloads)
         import_paths([source], [downloads / source.downloads[0].file], root)
         shutil.rmtree(downloads, ignore_errors=True)
@@ -87,21 +81,6 @@ def _import_folder(source: Source, folder: Entry, root: Path) -> bool:
     return bool(copy)
 
 
-def arranged(source: Source, copy: Copy, scratch: IO[bytes]) -> Prepared:
-    """`copy` in canonical order, if it is whole. Its pixels lie in `scratch`."""
-    data = arrange(
-        copy,
-        scratch,
-        source.title,
-        source.shape,
-        source.class_names,
-        source.hold_out,
-        source.drop_repeats,
-    )
-    source.check(data)
-    return data
-
-
 def announce(title: str, data: Prepared) -> None:
     sizes = f"{len(data.train.rows):,} training and {len(data.test.rows):,} test images"
     log.info("Prepared %s: %s, fingerprint %s", title, sizes, data.fingerprint[:12])
@@ -112,7 +91,7 @@ def announce(title: str, data: Prepared) -> None:
 
 def _store(source: Source, copy: Copy, folder: Path) -> None:
     with tempfile.TemporaryFile(dir=folder) as scratch:
-        data = arranged(source, copy, scratch)
+        data = arrange(copy, scratch, source)
         cache.write(folder, data, source)
     announce(source.title, data)
     if source.fingerprints not in (None, (data.train.fingerprint, data.test.fingerprint)):

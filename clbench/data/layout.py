@@ -1,28 +1,38 @@
-"""Finding the splits and classes in a user's own folder, and naming what that leaves out."""
+"""Finding the splits and classes in a folder of images, and naming what that leaves out."""
 
-import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+from clbench.core.errors import UsageError, log
+from clbench.core.names import SPLITS, folded
+from clbench.core.text import some
 from clbench.data.entry import Entry
-from clbench.data.own import require_enough
 from clbench.data.pictures import image_files, is_image
-from clbench.errors import UsageError
-from clbench.names import SPLITS, folded
-from clbench.phrases import some
-
-log = logging.getLogger("clbench")
 
 Classes = dict[Entry, list[Entry]]  # each class's folder, and its images
 
 
+def split_folders(root: Entry) -> dict[str, Entry]:
+    """The folders of "train", "val" and "test", under any of their names."""
+    return {SPLITS[name]: f for f in root.folders if (name := f.name.lower()) in SPLITS}
+
+
+def classes_in(parent: Entry, is_class: Callable[[str], bool] = lambda name: True) -> Classes:
+    folders = (folder for folder in parent.folders if is_class(folder.name))
+    return {folder: files for folder in folders if (files := image_files(folder))}
+
+
+def labelled(classes: Classes) -> list[tuple[str, Entry]]:
+    return [(folder.name, file) for folder, files in classes.items() for file in files]
+
+
 def scan(root: Entry) -> dict[str, Classes]:
-    """The classes of "train" and "test" or, where there is no test split, of "all"."""
+    """A user's own folder: the classes of "train" and "test" or, with no test split, of "all"."""
     root = _unwrapped(root)
-    splits = {SPLITS[n]: f for f in _distinct(root) if (n := f.name.lower()) in SPLITS}
-    parents = {split: _unwrapped(folder) for split, folder in splits.items()}
+    _require_distinct(root)
+    parents = {split: _unwrapped(folder) for split, folder in split_folders(root).items()}
     train = parents.get("train")
     if train is None or not _holds_classes(train):  # "train" can be a class of vehicles
         if len(parents) > 1 or any(map(_holds_classes, parents.values())):
@@ -85,7 +95,8 @@ def _unsplit(parent: Entry) -> dict[str, Classes]:
 def _classes(parent: Entry) -> Classes:
     if empty := [folder.name for folder in parent.folders if not any(folder.files())]:
         raise UsageError(f"{parent} has empty classes: {some(empty)}.")
-    return {folder: files for folder in _distinct(parent) if (files := image_files(folder))}
+    _require_distinct(parent)
+    return classes_in(parent)
 
 
 def _unwrapped(folder: Entry) -> Entry:
@@ -105,11 +116,10 @@ def _refuse_misnamed_splits(root: Entry) -> None:
         )
 
 
-def _distinct(parent: Entry) -> list[Entry]:
+def _require_distinct(parent: Entry) -> None:
     for folder in parent.folders:
         if (twin := parent.folder(folder.name)) is not folder:
             raise UsageError(f"{folder} and {twin} differ only in letter case. Merge them.")
-    return parent.folders
 
 
 def _holds_classes(folder: Entry) -> bool:
@@ -134,3 +144,12 @@ def _require_same_classes(splits: dict[Entry, Classes]) -> None:
 
 def _counts(classes: Classes) -> dict[str, int]:
     return {folder.name: len(files) for folder, files in classes.items()}
+
+
+def require_enough(subject: object, images: dict[str, int], least: int) -> None:
+    """Each class needs an image to train on, one to validate on and one to test on."""
+    if len(images) < 2:
+        found = some(images) or "none"
+        raise UsageError(f"{subject} needs at least two classes, and has {found}.")
+    if few := [f"{name} ({count})" for name, count in images.items() if count < least]:
+        raise UsageError(f"{subject} has classes with fewer than {least} images: {some(few)}.")

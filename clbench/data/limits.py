@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from clbench.errors import UsageError
+from clbench.core.errors import UsageError
 
 
 class Limit(NamedTuple):

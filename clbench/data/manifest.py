@@ -7,10 +7,10 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from clbench.core.errors import DamagedFile
+from clbench.core.files import require_format, write_text
 from clbench.data.canonical import Prepared
 from clbench.data.source import Source
-from clbench.errors import DamagedFile
-from clbench.files import require_format, write_text
 
 FORMAT = 1
 

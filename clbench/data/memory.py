@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from clbench.data.canonical import Prepared
+from clbench.core.errors import UsageError
+from clbench.data.canonical import Prepared, arrange
 from clbench.data.depth import common_scale, deep_values, on_full_range
 from clbench.data.entry import reading
-from clbench.data.importing import announce, arranged
+from clbench.data.importing import announce
 from clbench.data.manifest import Manifest
 from clbench.data.own import OwnBenchmark, OwnOptions, OwnSource
 from clbench.data.pictures import Example, Pixels, Scaling, to_pixels
 from clbench.data.source import Source
-from clbench.errors import UsageError
 
 _SMALLEST_FOR_RESNET = 16
 _DIMMEST_FLOATS = 16 / 255
@@ -79,7 +79,7 @@ def from_dataset(
     source = OwnSource()
     source.title, source.shape = name, (channels, height, width)
     with tempfile.TemporaryFile() as scratch:
-        data = arranged(source, copy, scratch)
+        data = arrange(copy, scratch, source)
         del copy, training  # so that memory never holds the pixels twice
         data = replace(data, pixels=np.array(data.pixels), class_names=_named(data, class_names))
     source.class_names, source.class_count = data.class_names, len(data.class_names)

@@ -6,13 +6,14 @@ from typing import Annotated, Any, ClassVar, TypeVar
 import numpy as np
 from pydantic import BeforeValidator
 
+from clbench.core.errors import UsageError, unknown
+from clbench.core.names import folded
+from clbench.core.settings import Settings, option
+from clbench.core.text import some
 from clbench.data.canonical import Prepared
+from clbench.data.layout import require_enough
 from clbench.data.source import Source
 from clbench.data.split import SplitBenchmark
-from clbench.errors import UsageError, unknown
-from clbench.names import folded
-from clbench.phrases import some
-from clbench.settings import Settings, option
 
 _MOST_TASKS_UNASKED = 10
 
@@ -20,7 +21,7 @@ _MOST_TASKS_UNASKED = 10
 def _joined(value: Any) -> Any:
     order = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
     if isinstance(order, str) and "," not in order and folded(order) not in ("sorted", "seed"):
-        raise ValueError("give sorted, seed, or every class, comma-separated")
+        raise ValueError(f"{unknown('order', order, ['sorted', 'seed'])} Or list every class")
     return order
 
 
@@ -79,12 +80,3 @@ class OwnBenchmark(SplitBenchmark[OwnOptionsT]):
         if odd := [name for name in labels if listed.count(name) != 1]:
             raise UsageError(f"data.class_order must name each class once; check {some(odd)}.")
         return [labels[name] for name in listed]
-
-
-def require_enough(subject: object, images: dict[str, int], least: int) -> None:
-    """Each class needs an image to train on, one to validate on and one to test on."""
-    if len(images) < 2:
-        found = some(images) or "none"
-        raise UsageError(f"{subject} needs at least two classes, and has {found}.")
-    if few := [f"{name} ({count})" for name, count in images.items() if count < least]:
-        raise UsageError(f"{subject} has classes with fewer than {least} images: {some(few)}.")

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from clbench.core.names import SPLITS
 from clbench.data.entry import Entry
 from clbench.data.pictures import Example, Size, decode
-from clbench.names import SPLITS
 
 
 def shards(folder: Entry, columns: Sequence[str]) -> dict[str, list[Entry]]:

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from clbench.core.errors import UsageError
+from clbench.core.text import some
 from clbench.data.depth import Deep, NoCommonScale, deep_values, on_full_range
 from clbench.data.entry import Entry
 from clbench.data.limits import PIXELS
-from clbench.errors import UsageError
-from clbench.phrases import some
 
 Pixels = NDArray[np.uint8]
 Example = tuple[int | str, Pixels]  # a class's number or name; height, width, channel

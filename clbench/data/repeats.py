@@ -1,11 +1,9 @@
 """Keeping an image that a user's data holds twice out of two splits."""
 
-import logging
-
 import numpy as np
 from numpy.typing import NDArray
 
-log = logging.getLogger("clbench")
+from clbench.core.errors import log
 
 
 def unrepeated(

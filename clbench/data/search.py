@@ -1,6 +1,5 @@
 """Walking the places where a dataset may lie, below the paths that a user names."""
 
-import logging
 import tarfile
 import zipfile
 from collections import deque
@@ -8,13 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from clbench.core.errors import UsageError, log
+from clbench.core.names import spelling
 from clbench.data.archives import SUFFIXES, as_folder
 from clbench.data.entry import DiskFolder, Entry, disk_file, reading
 from clbench.data.limits import FILES
-from clbench.errors import UsageError
-from clbench.names import spelling
-
-log = logging.getLogger("clbench")
 
 _DEPTH = 4
 

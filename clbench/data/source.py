@@ -1,20 +1,17 @@
 """A dataset as its publisher describes it: what it holds, where it is, and how it is laid out."""
 
-import logging
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from clbench.data import parquet
+from clbench.core.errors import UsageError, log
+from clbench.core.names import SPLITS, spelling
+from clbench.core.text import some
+from clbench.data import layout, parquet
 from clbench.data.canonical import Copy, Labels, Mask, Prepared, last_of_each_class
 from clbench.data.downloads import Download
 from clbench.data.entry import Entry
-from clbench.data.pictures import Example, Size, image_files, read_images
-from clbench.errors import UsageError
-from clbench.names import SPLITS, spelling
-from clbench.phrases import some
-
-log = logging.getLogger("clbench")
+from clbench.data.pictures import Example, Size, read_images
 
 
 class Source:
@@ -73,22 +70,15 @@ class Source:
 
     def class_folders(self, folder: Entry) -> Copy | None:
         """Read `SPLIT/CLASS/*` or, given a `test_share`, `CLASS/*`."""
-        parents = {
-            SPLITS[n]: child for child in folder.folders if (n := child.name.lower()) in SPLITS
-        }
+        parents = layout.split_folders(folder)
         if not parents and self.test_share and folder.name.lower() not in SPLITS:
             parents = {"all": folder}
-        splits = {split: self._classes_in(parent) for split, parent in parents.items()}
-        ours = [split for split, classes in splits.items() if classes]
-        others = [f for s in ours for f in parents[s].folders if f not in splits[s]]
-        if others:
+        splits = {split: parent for split, parent in parents.items() if self._holds_classes(parent)}
+        if others := [f for p in splits.values() for f in p.folders if not self.is_class(f.name)]:
             log.warning("Left out, as no class of %s: %s", self.title, some(map(str, others)))
+        classes = {split: layout.classes_in(p, self.is_class) for split, p in splits.items()}
         return self.choose_splits(
-            {
-                split: self.images((c.name, file) for c in classes for file in image_files(c))
-                for split, classes in splits.items()
-                if classes
-            }
+            {split: self.images(layout.labelled(found)) for split, found in classes.items()}
         )
 
     def parquet(self, folder: Entry, image: str = "image", label: str = "label") -> Copy | None:
@@ -124,7 +114,6 @@ class Source:
     def _size(self) -> Size | None:
         return self.shape[1:] if self.resize else None
 
-    def _classes_in(self, parent: Entry) -> list[Entry]:
-        classes = [child for child in parent.folders if self.is_class(child.name)]
-        is_ours = len(parent.folders) / 2 < len(classes) <= self.class_count
-        return classes if is_ours else []
+    def _holds_classes(self, parent: Entry) -> bool:
+        count = sum(self.is_class(child.name) for child in parent.folders)
+        return len(parent.folders) / 2 < count <= self.class_count

@@ -1,6 +1,5 @@
 """Benchmarks that deal the classes of cached sources out to tasks."""
 
-import logging
 from collections.abc import Sequence
 from functools import cached_property
 from hashlib import sha256
@@ -9,16 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from clbench.core.errors import DamagedFile, UsageError, log
+from clbench.core.text import some
 from clbench.data import cache, importing
 from clbench.data.benchmark import Benchmark, Images, OptionsT, TaskData, TaskPlan
 from clbench.data.canonical import Labels, Mask, Part, Prepared
 from clbench.data.manifest import Manifest
 from clbench.data.pictures import Pixels
 from clbench.data.source import Source
-from clbench.errors import DamagedFile, UsageError
-from clbench.phrases import some
-
-log = logging.getLogger("clbench")
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean, and its std
 

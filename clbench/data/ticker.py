@@ -1,9 +1,8 @@
 """Progress of long steps, as log lines that suit a terminal and a job's log alike."""
 
-import logging
 from time import monotonic
 
-log = logging.getLogger("clbench")
+from clbench.core.errors import log
 
 _SECONDS_BETWEEN_LINES = 5
 

@@ -11,7 +11,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from clbench.monitor import off_the_clock
+from clbench.core.monitor import off_the_clock
 
 SMALLEST = 1 << 15  # below this many elements a kernel is not worth loading
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from clbench import monitor
 from clbench.api.network import Network
 from clbench.api.task import Batch, Split, Task
 from clbench.api.training import Training
-from clbench.errors import RunError
-from clbench.phrases import labelled
+from clbench.core import monitor
+from clbench.core.errors import RunError
+from clbench.core.text import labelled
 
 Forward = Callable[[Tensor, int], Tensor]
 
@@ -180,9 +180,10 @@ def _optimizer(parameters: list[Tensor], options: Training) -> torch.optim.Optim
 
 def _epoch(tasks: Sequence[Task], size: int) -> Iterator[Batch]:
     """Every example once. A batch holds one task, as batch norm will see it in evaluation."""
+    if len(tasks) == 1:
+        yield from (Batch(x, y, tasks[0].index) for x, y in tasks[0].train.training_batches(size))
+        return
     streams = {task.index: task.train.training_batches(size) for task in tasks}
     turns = [task.index for task in tasks for _ in task.train.batch_sizes(size)]
-    if len(tasks) > 1:
-        turns = [turns[turn] for turn in torch.randperm(len(turns)).numpy()]
-    for task_id in turns:
+    for task_id in [turns[turn] for turn in torch.randperm(len(turns)).numpy()]:
         yield Batch(*next(streams[task_id]), task_id)

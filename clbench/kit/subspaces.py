@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from clbench.api.network import Layer, Network
-from clbench.errors import UsageError
+from clbench.core.errors import UsageError
 
 NEGLIGIBLE = 1e-12  # of R's energy: a direction with less is rounding noise
 CHUNK = 4096  # columns held in float64 at once

@@ -1,1 +1,1 @@
-"""Where runs are trained."""
+"""Where jobs are trained: in this process, in processes of their own, or on Slurm."""

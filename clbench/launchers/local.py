@@ -1,6 +1,5 @@
 """Runs on this machine: in the caller's process, or each in its own, several at once."""
 
-import logging
 import multiprocessing
 import os
 import signal
@@ -14,13 +13,13 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from clbench.launchers.worker import BUSY, Observer, attempt, attempt_alone, fail, is_done
-from clbench.planning import Job
-from clbench.spec import Event
-from clbench.watching import ENDINGS
+from clbench.core.errors import log
+from clbench.core.results import Event
+from clbench.launchers.trackers import ENDINGS
+from clbench.launchers.worker import BUSY, Observer, attempt, attempt_alone, fail
+from clbench.planning.jobs import Job
 
 START_METHOD = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
-log = logging.getLogger("clbench")
 
 
 class _Queue:
@@ -32,7 +31,7 @@ class _Queue:
 
     def take(self) -> tuple[Job, bool]:
         job, waits = self.turns.popleft()
-        if waits and not is_done(job):
+        if waits and not job.is_done:
             log.info("Waiting for %s, which another command is training.", job.spec.label)
         return job, waits
 
@@ -60,7 +59,7 @@ class _Worker:
         self.process.join()
         if self.ending:
             return self.ending
-        if is_done(self.job):  # killed after its last write
+        if self.job.is_done:  # killed after its last write
             return {"kind": "skipped"}
         code = self.process.exitcode or 0
         if code < 0:

@@ -4,11 +4,13 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from clbench.errors import UsageError
-from clbench.store import Ticket
+from clbench.core.errors import UsageError
+from clbench.core.identity import RunSpec
+from clbench.storage.runs import ArrayTask, RunFolder
+from clbench.storage.states import State
 
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 _ENDED |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
@@ -51,18 +53,36 @@ def is_installed() -> bool:
     return all(map(shutil.which, ("sbatch", "squeue", "scontrol", "srun")))
 
 
-def look_up(tickets: Iterable[Ticket | None]) -> dict[Ticket, SlurmJob]:
+def look_up(array_tasks: Iterable[ArrayTask | None]) -> dict[ArrayTask, SlurmJob]:
     """The jobs that Slurm still knows. It forgets one some minutes after its end."""
-    arrays = sorted({ticket.array for ticket in tickets if ticket})
+    arrays = sorted({task.array for task in array_tasks if task})
     if not arrays or not is_installed():
         return {}
     flags = "--all", "--array", "--noheader", "--states=all", "--format=%j|%K|%i|%T|%r"
     lines = ask("squeue", *flags, f"--name={','.join(arrays)}").splitlines()
     rows = (line.split("|", 4) for line in lines if "|" in line)  # SLURM_CLUSTERS adds headings
     return {
-        Ticket(array=array, index=int(index) if index.isdecimal() else 0): SlurmJob(*job)
+        ArrayTask(array=array, index=int(index) if index.isdecimal() else 0): SlurmJob(*job)
         for array, index, *job in rows
     }
+
+
+def last_jobs(runs: Sequence[tuple[RunFolder, RunSpec]]) -> list[tuple[State, str] | None]:
+    """The state of each run's last job, as `state_of` takes it. None where there is no such job."""
+    tasks = [folder.mark(spec).array_task for folder, spec in runs]
+    known, has_slurm = look_up(tasks), is_installed()
+    return [described(known.get(task)) if task and has_slurm else None for task in tasks]
+
+
+def described(job: SlurmJob | None) -> tuple[State, str]:
+    """What a job's state means for a run that has no result."""
+    if job is None:
+        return "failed", "its Slurm job ended with no result."
+    if not job.alive:
+        return "failed", f"its Slurm job ended as {job.state} with no result."
+    reason = "" if job.reason == "None" else f" ({job.reason})"
+    state: State = "running" if job.state in ("RUNNING", "COMPLETING") else "queued"
+    return state, f"Slurm job {job.id}{reason}. {job.remedy}".strip()
 
 
 def ask(*command: str) -> str:
@@ -72,8 +92,3 @@ def ask(*command: str) -> str:
     if answer.returncode:
         raise SlurmError(f"{command[0]} failed: {answer.stderr.strip()}")
     return answer.stdout
-
-
-def lost(job: SlurmJob | None) -> str:
-    """The error of a run whose job ended without storing one."""
-    return f"its Slurm job ended{f' as {job.state}' if job else ''} with no result."

@@ -1,4 +1,4 @@
-"""The figures of a board. Colour and marker go by method, so they also read in greyscale."""
+"""The figures of a table. Colour and marker go by method, so they also read in greyscale."""
 
 import io
 import math
@@ -8,19 +8,20 @@ from importlib.metadata import distribution
 from itertools import islice
 from typing import Any, NamedTuple
 
+import matplotlib.style
 import numpy as np
-from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
-from clbench.files import safe_name
-from clbench.phrases import printable
-from clbench.reporting.boards import Board, Row, grouped
-from clbench.reporting.measures import MEASURES, Measure
-from clbench.spec import RunResult
+from clbench.core.files import safe_name
+from clbench.core.identity import grouped
+from clbench.core.results import RunResult
+from clbench.core.text import printable
+from clbench.reporting.metrics import METRICS, Metric
+from clbench.reporting.tables import Row, Table
 
 MOST_ROWS = 20
 _MOST_DETECTORS = 5
@@ -51,7 +52,7 @@ _RC: dict[Any, Any] = {
 
 
 def house_style() -> Any:
-    return style.context(_RC, after_reset=True)
+    return matplotlib.style.context(_RC, after_reset=True)
 
 
 class Plot(NamedTuple):
@@ -67,8 +68,11 @@ class Plot(NamedTuple):
         return image.getvalue()
 
 
-class Pens:
-    """How each row is drawn. Built-in methods look the same in every report."""
+class Styles:
+    """How each row is drawn. Built-in methods look the same in every report.
+
+    The numbers of colours and markers share no factor, so 323 methods each get their own pair.
+    """
 
     def __init__(self, rows: Iterable[Row]) -> None:
         rows = list(rows)
@@ -90,22 +94,22 @@ class Pens:
         }
 
 
-def draw(board: Board, pens: Pens) -> list[Plot]:
-    rows = _drawn(board.rows)
-    memories = [MEASURES[key] for key in ("peak_gpu_mb", "peak_ram_mb", "state_mb")]
+def draw(table: Table, styles: Styles) -> list[Plot]:
+    rows = _drawn(table.rows)
+    memories = [METRICS[key] for key in ("peak_gpu_mb", "peak_ram_mb", "state_mb")]
     with house_style():
         plots = [
-            _progress(rows, pens),
-            _chosen_task(rows, pens),
+            _progress(rows, styles),
+            _chosen_task(rows, styles),
             _matrices(rows),
-            _against("time", [MEASURES["train_seconds"]], rows, pens),
-            _against("memory", [m for m in memories if board.has(m)], rows, pens),
-            _detector(rows, pens),
+            _against("time", [METRICS["train_seconds"]], rows, styles),
+            _against("memory", [m for m in memories if table.has(m)], rows, styles),
+            _detector(rows, styles),
         ]
     cut = (
-        f" Only {MOST_ROWS} of the {len(board.rows)} rows are drawn." if rows != board.rows else ""
+        f" Only {MOST_ROWS} of the {len(table.rows)} rows are drawn." if rows != table.rows else ""
     )
-    prefix = safe_name(f"{board.name}-{board.first.protocol}")
+    prefix = safe_name(f"{table.name}-{table.first.protocol}")
     return [Plot(f"{prefix}-{p.name}", p.caption + cut, p.figure) for p in plots if p]
 
 
@@ -116,32 +120,32 @@ def _drawn(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row in kept]
 
 
-def _progress(rows: Sequence[Row], pens: Pens) -> Plot:
+def _progress(rows: Sequence[Row], styles: Styles) -> Plot:
     figure, (axes,) = panels(1, 1, height=4.4)
     for place, row in reversed(list(enumerate(rows))):
         means = [line[: i + 1].mean() for i, line in enumerate(accuracy(row).mean(axis=0))]
-        axes.plot(means, markevery=staggered(place, len(means)), **pens(row))
+        axes.plot(means, markevery=staggered(place, len(means)), **styles(row))
         if row.first.traits.joint:
-            axes.axhline(means[-1], **pens(row, linestyle=":", marker=""))
+            axes.axhline(means[-1], **styles(row, linestyle=":", marker=""))
     axes.set(xlabel="After task", ylabel="Mean accuracy on the tasks so far (%)")
     axes.grid(axis="y", color="0.92")
     count_tasks(axes)
-    legend(figure, rows, pens)
+    legend(figure, rows, styles)
     caption = "Accuracy as tasks arrive, averaged over seeds. The legend is in the table's order."
     if any(row.first.traits.joint for row in rows):
         caption += " A dotted level is a method that learns all tasks at once."
     return Plot("accuracy", caption, figure)
 
 
-def _chosen_task(rows: Sequence[Row], pens: Pens) -> Plot | None:
-    rows = [row for row in rows if row.values(MEASURES["bwt_tc"])]
+def _chosen_task(rows: Sequence[Row], styles: Styles) -> Plot | None:
+    rows = [row for row in rows if row.values(METRICS["bwt_tc"])]
     if not rows:
         return None
     figure, grid = panels(len(rows), 4, height=1.6 if rows[3:] else 2.4, sharex=True)
     for axes, row in zip(grid, rows, strict=True):
         by_seed = accuracy(row)[:, :, row.chosen_task]
         axes.plot(by_seed.T, color="0.75", linewidth=0.6)
-        axes.plot(by_seed.mean(axis=0), **pens(row, markevery=[-1], linewidth=1.8, zorder=3))
+        axes.plot(by_seed.mean(axis=0), **styles(row, markevery=[-1], linewidth=1.8, zorder=3))
         for run, trace in zip(row.runs, by_seed, strict=True):
             tasks = revisits(run)
             axes.plot(tasks, trace[tasks], markersize=3.5, **_RING)
@@ -187,21 +191,23 @@ def _matrices(rows: Sequence[Row]) -> Plot:
     return Plot("matrix", caption, figure)
 
 
-def _against(name: str, costs: Sequence[Measure], rows: Sequence[Row], pens: Pens) -> Plot:
+def _against(name: str, costs: Sequence[Metric], rows: Sequence[Row], styles: Styles) -> Plot:
     figure, grid = panels(len(costs), len(costs), height=4.0, sharey=True)
     for axes, cost in zip(grid, costs, strict=True):
         amounts = {row: amount for row in rows if (amount := row.summary(cost).mean) is not None}
         for row, amount in amounts.items():
-            mean, std = row.summary(MEASURES["acc"])
-            pen = pens(row, linestyle="none", markersize=7, alpha=0.85)
-            pen["zorder"] = 2 if pen["marker"] in "sD" else 3  # the widest would hide a neighbour
-            axes.errorbar(amount, mean or np.nan, std, elinewidth=0.6, **pen)
+            mean, std = row.summary(METRICS["acc"])
+            style = styles(row, linestyle="none", markersize=7, alpha=0.85)
+            style["zorder"] = (
+                2 if style["marker"] in "sD" else 3
+            )  # the widest would hide a neighbour
+            axes.errorbar(amount, mean or np.nan, std, elinewidth=0.6, **style)
         if amounts and 0 < 10 * min(amounts.values()) < max(amounts.values()):
             _logarithmic(axes)
         axes.set_xlabel(f"{cost.title} ({cost.unit})")
         axes.grid(color="0.92")
     grid[0].set_ylabel("ACC (%)")
-    legend(figure, rows, pens, linestyle="none")
+    legend(figure, rows, styles, linestyle="none")
     caption = f"Accuracy against {name}. Bars reach one deviation over seeds."
     if name == "time" and any(row.shared_device for row in rows):
         caption += " Some times are inflated, because runs shared the device."
@@ -217,7 +223,7 @@ def _logarithmic(axes: Axes) -> None:
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
-def _detector(rows: Sequence[Row], pens: Pens) -> Plot | None:
+def _detector(rows: Sequence[Row], styles: Styles) -> Plot | None:
     traces = {row: found for row in rows if (found := _detections(row))}
     if not traces:
         return None
@@ -227,11 +233,13 @@ def _detector(rows: Sequence[Row], pens: Pens) -> Plot | None:
     for left, right, (row, runs) in zip(grid[::2], grid[1::2], traces.items(), strict=True):
         for events in runs:
             is_first = events is runs[0]
-            pen = pens(row, markersize=3, zorder=3) if is_first else {"color": "0.75", "lw": 0.6}
+            style = (
+                styles(row, markersize=3, zorder=3) if is_first else {"color": "0.75", "lw": 0.6}
+            )
             tasks = [event["task"] for event in events]
             sums = np.array([max(event["upper"], event["lower"]) for event in events])
-            left.plot(tasks, [event["distance"] for event in events], **pen)
-            right.plot(tasks, sums, **pen)
+            left.plot(tasks, [event["distance"] for event in events], **style)
+            right.plot(tasks, sums, **style)
             fired = np.where([event["fired"] for event in events], sums, np.nan)
             right.plot(tasks, fired, markersize=8 if is_first else 3.5, **_RING)
         right.axhline(runs[0][0]["threshold"], color="0.3", linestyle="--", linewidth=0.8)
@@ -277,9 +285,9 @@ def panels(count: int, across: int, height: float, **shared: Any) -> tuple[Figur
     return figure, grid[:count]
 
 
-def legend(figure: Figure, rows: Sequence[Row], pens: Pens, **changes: Any) -> None:
+def legend(figure: Figure, rows: Sequence[Row], styles: Styles, **changes: Any) -> None:
     distinct = {row.label: row for row in rows}
-    handles = [Line2D([], [], **pens(row, **changes)) for row in distinct.values()]
+    handles = [Line2D([], [], **styles(row, **changes)) for row in distinct.values()]
     labels = [_folded(label, 30) for label in distinct]
     figure.legend(handles, labels, loc="outside right upper", handlelength=3.6)
     lines = sum(label.count("\n") + 1 for label in labels)

@@ -1,11 +1,11 @@
-"""Sheets as booktabs tables that pdflatex accepts, whatever the names hold."""
+"""Grids as booktabs tables that pdflatex accepts, whatever the names hold."""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from clbench.phrases import printable
-from clbench.reporting.sheets import BOLD_MEANS, Cell, Sheet
+from clbench.core.text import printable
+from clbench.reporting.grids import Cell, Grid
 
 _LONGEST_UNBROKEN = 40
 _MOST_LINES = 40
@@ -29,8 +29,8 @@ _SPELLED = {
 _IN_EVERY_FONT = re.compile("[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
 
 
-def latex(sheets: Iterable[Sheet]) -> str:
-    tables = [_table(part) for sheet in sheets for part in _page_sized(sheet)]
+def latex(grids: Iterable[Grid]) -> str:
+    tables = [_table(part) for grid in grids for part in _page_sized(grid)]
     # LaTeX gives up when too many floats wait for a place.
     tables[_MOST_FLOATS::_MOST_FLOATS] = [
         f"\\clearpage\n{table}" for table in tables[_MOST_FLOATS::_MOST_FLOATS]
@@ -38,33 +38,34 @@ def latex(sheets: Iterable[Sheet]) -> str:
     return "\n".join([r"% Needs \usepackage{booktabs}.", *tables])
 
 
-def _page_sized(sheet: Sheet) -> Iterator[Sheet]:
+def _page_sized(grid: Grid) -> Iterator[Grid]:
     """A float cannot break across pages, and would lose its last lines."""
-    yield replace(sheet, body=sheet.body[:_MOST_LINES])
-    for start in range(_MOST_LINES, len(sheet.body), _MOST_LINES):
-        body = sheet.body[start : start + _MOST_LINES]
-        yield replace(sheet, title=f"{sheet.title} (continued)", body=body)
+    yield replace(grid, body=grid.body[:_MOST_LINES])
+    for start in range(_MOST_LINES, len(grid.body), _MOST_LINES):
+        body = grid.body[start : start + _MOST_LINES]
+        yield replace(grid, title=f"{grid.title} (continued)", body=body)
 
 
-def _table(sheet: Sheet) -> str:
+def _table(grid: Grid) -> str:
     layout = "".join(
-        "r" if numeric else _words_column(line[index] for line in sheet.body)
-        for index, numeric in enumerate(sheet.numeric)
+        "r" if numeric else _words_column(line[index] for line in grid.body)
+        for index, numeric in enumerate(grid.numeric)
     )
-    notes = [f"Bold: the {BOLD_MEANS}"] * sheet.has_bold + sheet.notes
+    notes = grid.all_notes("Bold: the")
     lines = [
         r"\begin{table*}",
-        rf"\caption{{{_escaped(sheet.title)}.}}",
+        rf"\caption{{{_escaped(grid.title)}.}}",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}\smallskip",
         rf"\begin{{tabular}}{{{layout}}}",
         r"\toprule",
-        _line(map(Cell, sheet.header)),
+        _line(map(Cell, grid.header)),
     ]
     block = None
-    for first, *rest in sheet.body:
+    for first, *rest in grid.body:
         # Lines that share a metric form one block, which names it once.
-        previous, block = block, first.text if sheet.header[0] == "Metric" else ""
-        lines += [r"\midrule"] * (block != previous)
+        previous, block = block, first.text if grid.header[0] == "Metric" else ""
+        if block != previous:
+            lines.append(r"\midrule")
         lines.append(_line([Cell("") if block and block == previous else first, *rest]))
     lines += [r"\bottomrule", r"\end{tabular}"]
     if notes:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from clbench.phrases import assignment, counted
-from clbench.reporting.boards import Board, Row
-from clbench.reporting.measures import MEASURES
-from clbench.reporting.sheets import BOLD_MEANS, Sheet
+from clbench.core.text import assignment, counted
+from clbench.reporting.grids import BOLD_MEANS, Grid
+from clbench.reporting.metrics import METRICS
+from clbench.reporting.tables import Row, Table
 
 if TYPE_CHECKING:
     from clbench.reporting.figures import Plot
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 def page(
     title: str,
-    boards: Sequence[Board],
-    sheets: Sequence[Sheet],
+    tables: Sequence[Table],
+    grids: Sequence[Grid],
     plots: Sequence[tuple[str, Sequence["Plot"]]],
 ) -> str:
     environment = Environment(
@@ -30,14 +30,14 @@ def page(
         lstrip_blocks=True,
     )
     environment.filters |= {"command": command, "svg": _svg}
-    runs = sum(len(row.runs) for board in boards for row in board.rows)
+    runs = sum(len(row.runs) for table in tables for row in table.rows)
     return environment.get_template("page.html").render(
         title=title,
         runs=counted(runs, "run"),
-        boards=boards,
-        sheets=sheets,
+        tables=tables,
+        grids=grids,
         plots=plots,
-        meanings={measure.title: measure.meaning for measure in MEASURES.values()},
+        meanings={metric.title: metric.meaning for metric in METRICS.values()},
         bold_means=BOLD_MEANS,
         assignment=assignment,
     )
@@ -50,20 +50,9 @@ def _svg(plot: "Plot") -> str:
 def command(row: Row) -> str:
     """The shell command that repeats a row. It sets every option, so no preset can change it."""
     run = row.first
-    flags = {
-        "methods": run.method,
-        "dataset": run.dataset,
-        "protocol": run.protocol,
-        "backbone": run.backbone,
-        "seed-list": ",".join(str(each.seed) for each in row.runs),
-        "tasks": run.tasks,
-        "chosen-task": row.chosen_task,
-        "device": run.device,
-        "precision": run.precision,
-        "threads": run.threads,
-    }
-    words = [
-        word for flag, value in (flags | run.paths).items() for word in (f"--{flag}", str(value))
-    ]
+    seeds = ",".join(str(each.seed) for each in row.runs)
+    given = {"seed_list": seeds, "chosen_task": row.chosen_task, "threads": run.threads}
+    options = run.options | given | run.paths
+    words = [word for k, v in options.items() for word in (f"--{k.replace('_', '-')}", str(v))]
     settings = [word for item in run.settings.items() for word in ("--set", assignment(*item))]
     return shlex.join(["clbench", "run", *words, *settings])

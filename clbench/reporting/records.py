@@ -1,32 +1,27 @@
-"""Boards as flat records, for DataFrames and CSV."""
+"""Tables as flat records, for DataFrames and CSV."""
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from clbench.reporting.boards import Board, Row
-from clbench.reporting.measures import MEASURES, SCORES
+from clbench.reporting.metrics import METRICS, SCORES
 from clbench.reporting.significance import Difference
+from clbench.reporting.tables import Row, Table
 
 Record = dict[str, Any]
-_COLUMNS = (
-    *("dataset", "protocol", "backbone", "method", "variant", "tasks", "chosen_task", "seeds"),
-    *("reference", "hardware", "timed_seeds", "shared_device", "group"),
-)
 
 
-def leaderboard(boards: Sequence[Board]) -> Iterator[Record]:
-    has_baseline = any(board.baseline for board in boards)
-    for board in boards:
-        tests = {measure.key: board.differences(measure) for measure in SCORES}
-        for row in board.rows:
-            record = _names(board, row) | {"seeds": len(row.runs)}
-            for key, measure in MEASURES.items():
-                record[f"{key}_mean"], record[f"{key}_std"] = row.summary(measure)
+def leaderboard(tables: Sequence[Table]) -> Iterator[Record]:
+    has_baseline = any(table.baseline for table in tables)
+    for table in tables:
+        tests = {metric.key: table.differences(metric) for metric in SCORES}
+        for row in table.rows:
+            record = _names(table, row) | {"seeds": len(row.runs)}
+            for key, metric in METRICS.items():
+                record[f"{key}_mean"], record[f"{key}_std"] = row.summary(metric)
             if has_baseline:
-                record["baseline"] = board.baseline and board.baseline.label
+                record["baseline"] = table.baseline and table.baseline.label
                 for key, by_row in tests.items():
                     record |= {f"{key}_{k}": v for k, v in _tested(by_row.get(row)).items()}
             yield record | {
@@ -38,21 +33,21 @@ def leaderboard(boards: Sequence[Board]) -> Iterator[Record]:
             }
 
 
-def runs(boards: Iterable[Board]) -> Iterator[Record]:
-    for board in boards:
-        for row in board.rows:
-            names, group = _names(board, row), row.first.group
+def runs(tables: Iterable[Table]) -> Iterator[Record]:
+    for table in tables:
+        for row in table.rows:
+            names, group = _names(table, row), row.first.group
             for run in row.runs:
                 where = {"hardware": run.hardware, "shared_device": run.shared_device}
                 yield names | {"seed": run.seed} | row.measured[run.seed] | where | {"group": group}
 
 
-def differences(boards: Iterable[Board]) -> Iterator[Record]:
-    for board in boards:
-        for measure in SCORES:
-            for row, difference in board.differences(measure).items():
-                against = {"baseline": board.baseline and board.baseline.label}
-                yield _names(board, row) | against | {"metric": measure.key} | _tested(difference)
+def differences(tables: Iterable[Table]) -> Iterator[Record]:
+    for table in tables:
+        for metric in SCORES:
+            for row, difference in table.differences(metric).items():
+                against = {"baseline": table.baseline and table.baseline.label}
+                yield _names(table, row) | against | {"metric": metric.key} | _tested(difference)
 
 
 def _tested(test: Difference | None) -> Record:
@@ -63,14 +58,14 @@ def _tested(test: Difference | None) -> Record:
     return dict(zip(columns, values, strict=True))
 
 
-def _names(board: Board, row: Row) -> Record:
+def _names(table: Table, row: Row) -> Record:
     run = row.first
     return {
         "dataset": run.dataset,
         "protocol": run.protocol,
         "backbone": run.backbone,
         "method": run.method,
-        "variant": ", ".join(filter(None, (row.variant, board.departures, board.variant))),
+        "variant": ", ".join(filter(None, (row.variant, table.departures, table.variant))),
         "tasks": run.tasks,
         "chosen_task": row.chosen_task,
     }
@@ -84,18 +79,6 @@ def to_csv(records: Iterable[Record]) -> str:
             writer.writerow(record)
         writer.writerow(_field(key, value) for key, value in record.items())
     return text.getvalue()
-
-
-def is_leaderboard(text: str) -> bool:
-    """Whether `text` has no column or line but those that a run writes, so that it is derived."""
-    try:
-        header, *lines = [*csv.reader(text.splitlines())] or [["group"]]
-    except csv.Error:
-        return False
-    known = {*_COLUMNS, *(f"{key}_{figure}" for key in MEASURES for figure in ("mean", "std"))}
-    groups = [line[-1] if len(line) == len(header) else "" for line in lines]
-    is_ours = header[-1:] == ["group"] and known.issuperset(header)
-    return is_ours and all(re.fullmatch("[0-9a-f]{16}", group) for group in groups)
 
 
 def _field(key: str, value: object) -> object:

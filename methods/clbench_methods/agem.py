@@ -27,7 +27,7 @@ class Agem(Method):
         Preset(GPM_PAPER, None, MINI, memory_size=500),
         Preset(FS_DGPM, None, SUPERCLASSES, memory_size=1000),
         Preset(FS_DGPM, None, TINY, memory_size=400),
-        *tuned_rates(cifar100=0.03, fashion_mnist=0.3),
+        *tuned_rates(cifar100=0.03, fashion_mnist=0.1),
     )
     search_space = SGD_RATES
     citation = "Chaudhry et al., Efficient Lifelong Learning with A-GEM, ICLR 2019"

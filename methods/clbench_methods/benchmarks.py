@@ -9,10 +9,12 @@ TINY = ("tinyimagenet",)
 FIVE = ("five_datasets",)
 PUBLISHED = CIFAR + SUPERCLASSES + MINI + TINY + FIVE
 
+VIT = "tuned on ViT-S/16"
 # Small batches give a small folder enough steps, and keep a photograph-sized input in memory.
 _PRETRAINED_BATCH = Preset.pretrained("ours", "paper", batch_size=16)
-PRETRAINED_ADAM = (Preset.pretrained("tuned on ViT-S/16", lr=3e-5), _PRETRAINED_BATCH)
-PRETRAINED_SGD = (Preset.pretrained("tuned on ViT-S/16", lr=1e-3), _PRETRAINED_BATCH)
+# A pretrained network with batch norm learns best at the usual rates, which erase a transformer.
+PRETRAINED_ADAM = (Preset.pretrained(VIT, batch_norm=False, lr=3e-5), _PRETRAINED_BATCH)
+PRETRAINED_SGD = (Preset.pretrained(VIT, batch_norm=False, lr=3e-3), _PRETRAINED_BATCH)
 
 
 def leaf_epochs(source: str) -> tuple[Preset, ...]:

@@ -13,7 +13,7 @@ class Independent(Method):
 
     presets = (*SCHEDULE, *tuned_rates(cifar100=0.001, fashion_mnist=0.001))
     search_space = ADAM_RATES
-    traits = Traits(forget_free=True, reference=True, stores_weights=False)
+    traits = Traits(forget_free=True, reference=True, independent=True, stores_weights=False)
 
     def setup(self) -> None:
         self.state = {"trunks": []}

@@ -21,7 +21,7 @@ class Multitask(Method):
         Preset("ours", None, "digits", lr=0.01),
         Preset(GPM_PAPER, "paper", PUBLISHED, optimizer="sgd"),
         *PRETRAINED_ADAM,
-        Preset.pretrained("ours", optimizer="adam"),
+        Preset.pretrained("ours", batch_norm=False, optimizer="adam"),
         *tuned_rates(cifar100=0.001, fashion_mnist=0.001),
     )
     search_space = ADAM_RATES

@@ -27,6 +27,7 @@ from clbench_methods.benchmarks import (
     PUBLISHED,
     SUPERCLASSES,
     TINY,
+    VIT,
     leaf_epochs,
     tuned_rates,
 )
@@ -65,7 +66,7 @@ class Wsn(Method):
         *SCHEDULE,
         Preset(CODE, None, CIFAR + SUPERCLASSES, capacity=0.3),
         Preset("LEAF's paper", None, MINI + TINY + FIVE, capacity=0.1),
-        Preset.pretrained("tuned on ViT-S/16", capacity=0.9),
+        Preset.pretrained(VIT, capacity=0.9),
         *tuned_rates(cifar100=0.001, fashion_mnist=0.003),
     )
     search_space = ADAM_RATES

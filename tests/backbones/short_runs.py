@@ -4,11 +4,10 @@ import numpy as np
 import torch
 
 import clbench
-from clbench import registry
 from clbench.data import from_tensors
-from clbench.options import RunOptions
-from clbench.planning import plan
-from clbench.runner import Run
+from clbench.engine.task_loop import Run
+from clbench.planning import registry
+from helpers import METHODS, planned_jobs
 
 SIDE = 20  # AlexNet takes no less
 RANDOM_TIMM = {"backbone.pretrained": False, "backbone.image_size": 32}
@@ -18,7 +17,6 @@ def built_in(kind):
     return [listing.name for listing in clbench.available(kind) if listing.origin == "clbench"]
 
 
-METHODS = built_in("methods")
 FORGET_FREE = [name for name in METHODS if registry.method(name).cls.traits.forget_free]
 
 
@@ -35,7 +33,8 @@ EASY = from_tensors(*patterns(10, 1), *patterns(32, 2), name="easy")
 
 
 def started(method, backbone, settings=(), dataset=EASY, seed=0, **options):
-    options = RunOptions.load(
+    (job,) = planned_jobs(
+        prepare=True,
         methods=method,
         dataset=dataset,
         backbone=backbone,
@@ -44,7 +43,6 @@ def started(method, backbone, settings=(), dataset=EASY, seed=0, **options):
         set={"epochs": 2, "batch_size": 6, **dict(settings)},
         **options,
     )
-    (job,) = plan(options, prepare=True)
     return Run(job)
 
 
@@ -57,8 +55,8 @@ def finished(*arguments, **options):
 
 def logits(run, task, batch=64):
     """On the task's 64 test images."""
-    _, test = run.held_out[task]
-    return torch.cat([run.model.predict(x, task) for x in test.x.split(batch)])
+    images = torch.tensor(run.benchmark.load(run.spec.seed, task).test.pixels).permute(0, 3, 1, 2)
+    return torch.cat([run.model.predict(x, task) for x in images.split(batch)])
 
 
 def assert_keeps_old_logits(run):

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from clbench import Network, UsageError, registry
+from clbench import Network, UsageError
+from clbench.planning import registry
 
 
 def network(name, side, **options):

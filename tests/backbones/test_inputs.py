@@ -27,8 +27,8 @@ def test_class_sorted_and_shuffled_copies_give_the_same_result(tmp_path):
     for other in others:
         assert other.history.accuracy == first.history.accuracy
         assert torch.equal(logits(other, 1), logits(first, 1))
-    _, test = first.held_out[0]
-    assert test.y.diff().count_nonzero() > 16  # batch statistics need the classes mixed
+    labels = first.benchmark.load(0, 0).test.labels
+    assert np.count_nonzero(np.diff(labels)) > 16  # batch statistics need the classes mixed
 
 
 def test_all_methods_of_a_seed_get_one_split_and_one_initial_network():

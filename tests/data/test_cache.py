@@ -14,7 +14,7 @@ from clbench_datasets.digits import Digits
 from data import copies
 from data.copies import assert_holds, benchmark, changed, content, imported, shrunk, splits, write
 
-FORMAT_1 = Path(__file__).parents[1] / "harness/format1_data"
+FORMAT_1 = Path(__file__).parents[1] / "storage/format1_data"
 DATA = splits(10, (32, 32, 3))
 DARKER = {split: (x // 2, y) for split, (x, y) in DATA.items()}
 SOURCE = shrunk(Cifar10Source(), DATA, downloads=())

@@ -5,10 +5,9 @@ import shutil
 import pytest
 
 import clbench
-from clbench import runner
-from clbench.options import RunOptions
-from clbench.planning import plan
+from clbench.engine import task_loop
 from data.copies import class_folders, splits
+from helpers import planned_jobs
 
 
 @pytest.fixture
@@ -25,9 +24,9 @@ def import_another_copy(files, cache):
 
 
 def test_a_queued_run_trains_on_its_copy(cache, files, options):
-    (job,) = plan(RunOptions.load(**options), prepare=True)
+    (job,) = planned_jobs(prepare=True, **options)
     assert import_another_copy(files, cache) != job.spec.fingerprint
-    run = runner.Run(job)
+    run = task_loop.Run(job)
     while not run.finished:
         run.advance()
     assert [task.class_names for task in run.plans] == [("a", "b"), ("c", "d"), ("e", "f")]

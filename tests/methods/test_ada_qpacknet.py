@@ -7,8 +7,8 @@ from torch.testing import assert_close
 
 import toys
 from clbench import RunError
-from clbench.checkpoint import leaves
 from clbench.kit import evaluate, unpack
+from clbench.storage.checkpoint import leaves
 from clbench_methods import ada_qpacknet as ada
 from clbench_methods.ada_qpacknet import AdaQPackNet
 

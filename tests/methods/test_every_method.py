@@ -2,11 +2,13 @@ import pytest
 import torch
 
 import clbench
+import helpers
 import toys
-from clbench import registry
-from clbench.kit import loop
+from clbench import Split
+from clbench.kit import evaluate
+from clbench.planning import registry
 
-METHODS = {found.name: found.cls for found in registry.METHODS.all() if found.origin == "clbench"}
+METHODS = {name: registry.method(name).cls for name in helpers.METHODS}
 TABLE_1 = ["agem", "gpm", "trgp", "cuber", "spg", "supsup", "ada_qpacknet", "wsn", "leaf"]
 # Operations that make a GPU finish its queue and answer the host.
 HOST_READS = {
@@ -32,7 +34,7 @@ def eager(name):
 
 def watch_steps(monkeypatch, begin, end):
     """Call `begin` before each epoch's first batch is drawn, and `end` after its last step."""
-    batches = loop._epoch
+    batches = Split.training_batches
 
     def watched(*arguments):
         begin()
@@ -41,7 +43,7 @@ def watch_steps(monkeypatch, begin, end):
         finally:
             end()
 
-    monkeypatch.setattr(loop, "_epoch", watched)
+    monkeypatch.setattr(Split, "training_batches", watched)
 
 
 @pytest.fixture(scope="module")
@@ -132,5 +134,5 @@ def test_bf16_learns_and_keeps_the_state_in_fp32(name):
         METHODS[name], lambda: toys.network(bf16=True), lr=rate, epochs=8, **eager(name)
     )
     task = learn_two_tasks(method)[1]
-    assert loop.evaluate(method.predict, task.validation, 1).accuracy > 90
+    assert evaluate(method.predict, task.validation, 1).accuracy > 90
     assert {p.dtype for p in method.network.parameters()} == {torch.float32}

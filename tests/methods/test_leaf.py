@@ -7,8 +7,8 @@ from torch import nn
 
 import toys
 from clbench import Network, Trunk
-from clbench.checkpoint import megabytes
 from clbench.kit import unpack
+from clbench.storage.checkpoint import megabytes
 from clbench_methods import leaf
 from clbench_methods.leaf import Leaf, LeafControl, LeafNoDetector, LeafNoUpdate
 from clbench_methods.wsn import Wsn

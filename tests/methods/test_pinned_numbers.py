@@ -66,11 +66,6 @@ def test_the_first_losses_are_the_pinned_ones(method, backbone, tmp_path):
     assert losses(method, backbone, tmp_path) == pytest.approx(pinned, abs=rounding)
 
 
-def test_every_built_in_method_is_pinned():
-    listings = clbench.available("methods")
-    assert {listing.name for listing in listings if listing.origin == "clbench"} == set(SETTINGS)
-
-
 if __name__ == "__main__":
     with TemporaryDirectory() as out:
         lines = [

@@ -10,8 +10,8 @@ from torch.testing import assert_close
 
 import toys
 from clbench import UsageError
+from clbench.core.settings import validate
 from clbench.kit import representations
-from clbench.settings import validate
 from clbench_methods.agem import Agem
 from clbench_methods.cuber import Cuber, Transfer
 from clbench_methods.gpm import Gpm

@@ -1,7 +1,7 @@
 """Results with known numbers, made without training."""
 
-from clbench.spec import RunResult, TaskCost, Traits
-from clbench.store import RunFolder
+from clbench.core.results import RunResult, TaskCost, Traits
+from clbench.storage.runs import RunFolder
 
 MATRIX = [[80], [85, 70], [78, 60, 90]]
 
@@ -13,7 +13,7 @@ def result(method="wsn", seed=0, accuracy=MATRIX, **fields):
         "backbone": "mlp",
         "fingerprint": "f" * 16,
         "settings": fields.get("overrides", {}),
-        "traits": Traits(),
+        "traits": Traits(independent=method == "independent"),
         "per_task": [TaskCost(seconds=4, state_mb=1.5)] * len(accuracy),
         "train_seconds": 12.0,
         "state_mb": 1.5,

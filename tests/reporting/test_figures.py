@@ -2,10 +2,9 @@ from importlib.metadata import distribution
 
 import pytest
 
-from clbench import UsageError
-from clbench.reporting import Report
-from clbench.reporting.boards import make_boards
-from clbench.reporting.figures import Pens, draw
+from clbench import Report, UsageError
+from clbench.reporting.figures import Styles, draw
+from clbench.reporting.tables import make_tables
 from reporting.made_up import result
 
 DETECT = {"kind": "detect", "lower": 0, "threshold": 1}
@@ -16,23 +15,22 @@ EVENTS = [
 ]
 
 
-def pens_of(methods):
-    (board,) = make_boards([result(method) for method in methods], 0)
-    return {row.label: Pens(board.rows)(row) for row in board.rows}
+def styles_of(methods):
+    (table,) = make_tables([result(method) for method in methods], 0)
+    return {row.label: Styles(table.rows)(row) for row in table.rows}
 
 
-def test_a_method_keeps_its_colour_and_differs_from_the_rest_in_greyscale_too():
+def test_a_method_keeps_its_colour_and_differs_from_however_many_others():
     built_in = distribution("clbench").entry_points.select(group="clbench.methods").names
-    pens = pens_of([*built_in, "a_plugin"])
-    for key in ("color", "marker"):
-        assert len({pen[key] for pen in pens.values()}) == len(pens)
-    assert pens_of(["wsn"])["wsn"] == pens["wsn"]
+    styles = styles_of([*built_in, *(f"plugin{number}" for number in range(40))])
+    assert len({(style["color"], style["marker"]) for style in styles.values()}) == len(styles)
+    assert styles_of(["wsn"])["wsn"] == styles["wsn"]
 
 
 def test_figures_draw_the_runs_numbers():
-    (board,) = make_boards([result("leaf", events=EVENTS, chosen_task=0)], 0)
+    (table,) = make_tables([result("leaf", events=EVENTS, chosen_task=0)], 0)
     axes = {
-        plot.name.split("paper-")[1]: plot.figure.axes for plot in draw(board, Pens(board.rows))
+        plot.name.split("paper-")[1]: plot.figure.axes for plot in draw(table, Styles(table.rows))
     }
     assert list(axes["accuracy"][0].lines[0].get_ydata()) == [80, 77.5, 76]
     _, mean, rings = axes["chosen-task"][0].lines
@@ -58,7 +56,7 @@ def test_an_unknown_figure_format_is_refused(tmp_path):
 
 def test_many_rows_of_one_method_do_not_crowd_another_out():
     runs = [result("leaf", overrides={"h": h}) for h in range(25)]
-    (board,) = make_boards([*runs, result("worst", accuracy=[[1], [1, 1], [1, 1, 1]])], 0)
-    plot = draw(board, Pens(board.rows))[0]
+    (table,) = make_tables([*runs, result("worst", accuracy=[[1], [1, 1], [1, 1, 1]])], 0)
+    plot = draw(table, Styles(table.rows))[0]
     assert plot.figure.legends[0].get_texts()[-1].get_text() == "worst"
     assert "20 of the 26 rows" in plot.caption

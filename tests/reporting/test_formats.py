@@ -8,9 +8,8 @@ import subprocess
 
 import pytest
 
-from clbench import UsageError
-from clbench.reporting import Report
-from clbench.store import Unfinished
+from clbench import Report, UsageError
+from clbench.storage.runs import Unfinished
 from reporting.made_up import result, seeds
 
 AWKWARD = "=<b>$x^$ & 5% |a| *b* [red]\\input{c} #~_\x1b[2J é 名"
@@ -100,9 +99,9 @@ def test_the_page_gives_the_command_that_repeats_a_row():
     )
     (command,) = re.findall("<pre>(.*)</pre>", page)
     words = shlex.split(html.unescape(command))
-    assert " ".join(words[:16]) == (
+    assert " ".join(words[:20]) == (
         "clbench run --methods leaf --dataset digits --protocol paper --backbone mlp "
-        "--seed-list 3,4 --tasks 2 --chosen-task 1"
+        "--tasks 2 --chosen-task 1 --precision fp32 --device cpu --seed-list 3,4"
     )
     assert words[-7::2] == ["tag=a b; rm $HOME", "sizes=[1, 2]", "floor=none", "data.flip=true"]
 

@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from clbench import Traits, UsageError
-from clbench.reporting import Report
-from clbench.spec import RunSpec, TaskCost
-from clbench.store import Unfinished
+from clbench import Report, Traits, UsageError
+from clbench.core.identity import FIELDS, RunSpec
+from clbench.core.results import TaskCost
+from clbench.storage.runs import Unfinished
 from reporting.made_up import result, seeds
 
 
@@ -161,7 +161,9 @@ def test_notes_are_said_once_and_shared_times_are_marked():
 def test_failed_and_unfinished_runs_are_listed_and_not_averaged():
     done = seeds("wsn", [70, 72])
     marks = [
-        Unfinished(spec=RunSpec(**done[0].model_dump() | {"seed": seed}), error=error)
+        Unfinished(
+            spec=RunSpec(**done[0].model_dump(include={*FIELDS}) | {"seed": seed}), error=error
+        )
         for seed, error in [(1, "long since mended"), (2, "it diverged"), (3, None), (4, None)]
     ]
     text = said(Report(done, marks))

@@ -1,0 +1,79 @@
+"""`clbench check`: the contract that every method must keep."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+from clbench.commands.check.checks import CHECKS, NotApplicable
+from clbench.commands.check.patterns import Patterns
+from clbench.commands.check.restart import restart
+from clbench.commands.check.trial import Trial
+from clbench.core.errors import UsageError, catching_exit, describe
+from clbench.engine import machine
+from clbench.planning.jobs import in_order, plan
+from clbench.planning.request import RunOptions
+from clbench.planning.setups import setups
+
+Outcome = Literal["passed", "failed", "skipped"]
+
+
+class Finding(NamedTuple):
+    method: str
+    number: int
+    statement: str
+    outcome: Outcome
+    detail: str  # what went wrong and what to change, or why the check was skipped
+
+
+def check(
+    methods: str | Path | Sequence[str | Path],
+    *,
+    set: Mapping[str, Any] | list[str] | None = None,
+    device: str = "auto",
+) -> list[Finding]:
+    """Run the seven checks on each method, given by name or file. The keywords are `run`'s."""
+    with TemporaryDirectory(prefix="clbench-check-") as scratch, redirect_stdout(sys.stderr):
+        options = RunOptions.load(
+            methods=methods,
+            set=set or {},
+            device=device,
+            dataset=Patterns,
+            backbone="small_cnn",
+            protocol="fast",
+            seeds=1,
+            threads=1,
+            out=scratch,
+        )
+        if any(isinstance(method, type) for method in options.methods):
+            raise UsageError("a new process must load the method, so give its name or its file.")
+        trials = [Trial(job) for job in in_order(plan(setups(options), prepare=False).values())]
+        with machine.reproducible(torch.device(trials[0].job.device), options.threads):
+            for trial in trials:
+                trial.train_reference()
+            restart(trials)  # one process serves them all, since starting it costs the most
+            return [finding for trial in trials for finding in _findings(trial)]
+
+
+def _findings(trial: Trial) -> Iterator[Finding]:
+    for number, (statement, find_fault, advice) in enumerate(CHECKS, 1):
+        outcome: Outcome
+        if trial.error and number == 1:
+            outcome, detail = "failed", f"{trial.error}\nFix this error first."
+        elif trial.error:
+            outcome, detail = "skipped", "It needs a run that ends."
+        else:
+            try:
+                with catching_exit():
+                    fault = find_fault(trial)
+            except NotApplicable as reason:
+                yield Finding(trial.job.spec.method, number, statement, "skipped", str(reason))
+                continue
+            except Exception as error:
+                fault = describe(error)
+            outcome, detail = ("failed", f"{fault}\n{advice}") if fault else ("passed", "")
+        yield Finding(trial.job.spec.method, number, statement, outcome, detail)

@@ -1,0 +1,174 @@
+"""`clbench reproduce`: run a paper's cells, and set the results beside the published figures."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from clbench.commands.report import match_names
+from clbench.commands.run import complete
+from clbench.core.errors import log
+from clbench.core.identity import CONDITIONS, SHARED_SETTINGS, differing, grouped
+from clbench.core.names import spelling
+from clbench.core.text import assignment, assignments, labelled
+from clbench.launchers.launch import require_launchable
+from clbench.launchers.trackers import Callback
+from clbench.planning import papers, registry
+from clbench.planning.jobs import Job, in_order, plan
+from clbench.planning.papers import Cell, Paper
+from clbench.planning.request import FROM_FILE, FROM_FLAG, RunOptions
+from clbench.planning.setups import Setup, section, setups
+from clbench.reporting.comparison import Reproduction, Target
+from clbench.reporting.metrics import select
+from clbench.reporting.significance import Summary
+from clbench.reporting.status import Listing
+from clbench.storage.runs import read_folder
+
+
+class _Wanted(NamedTuple):
+    """One method of one cell, on the paper's dataset or the user's."""
+
+    cell: Cell
+    method: str
+    dataset: Any
+    published: RunOptions  # as the paper ran it
+    has_figures: bool
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return section(self.published.set) | section(self.published.set, self.method)
+
+
+def reproduce(
+    experiment: str | Path,
+    *,
+    train: bool = True,
+    isolate: bool = False,
+    callback: Callback | None = None,
+    **options: Any,
+) -> Reproduction | Listing:
+    """Train what `experiment` lacks, and return a report that also has a `comparison` DataFrame.
+
+    The keywords are those of `run`, and as there a dry or detached call returns the list of runs.
+    Without `train`, only what is stored is reported.
+    """
+    paper, cells = papers.find(experiment)
+    select(cell.metric for cell in cells)  # refuses an unknown one before any training
+    request = RunOptions.load(**options)
+    pairs = [*_with_setups([*_wanted(paper, cells, request)], request)]
+    wanted = [setup for _, setup in pairs]
+    trains = train and not request.dry_run
+    if trains:
+        require_launchable(wanted, request, isolate=isolate)
+    jobs = plan(wanted, prepare=trains)
+    attempted = None
+    if train or request.dry_run:
+        attempted = complete(in_order(jobs.values()), request, isolate=isolate, callback=callback)
+        if isinstance(attempted, Listing):
+            return attempted
+    results, unfinished = read_folder(request.out)
+    if attempted:  # an old failure on another device is not this call's
+        unfinished = attempted.unfinished
+    found = Reproduction(paper, [*_targets(pairs, jobs)], results, unfinished)
+    if not train and not found.results:
+        log.warning("None of these runs is in %s. Leave out --no-train to train them.", request.out)
+    return found
+
+
+def _wanted(paper: Paper, cells: Sequence[Cell], request: RunOptions) -> Iterator[_Wanted]:
+    """The cells of the methods and datasets asked for. Another dataset copies the first one's."""
+    given = request.model_fields_set
+    known = [method for cell in cells for method in cell.methods]
+    methods = match_names("method", request.methods if "methods" in given else (), known)
+    by_dataset = grouped(cells, paper.dataset_of)
+    for dataset in request.dataset if "dataset" in given else by_dataset:
+        name = registry.dataset(dataset).name
+        for cell in by_dataset.get(name) or next(iter(by_dataset.values())):
+            published = paper.options_of(cell, name)
+            for method in cell.methods:
+                if not methods or method in methods:
+                    yield _Wanted(cell, method, dataset, published, name in by_dataset)
+
+
+def _with_setups(wanted: Sequence[_Wanted], request: RunOptions) -> Iterator[tuple[_Wanted, Setup]]:
+    """The paper's options, under those that the user gave."""
+    methods = tuple(dict.fromkeys(each.method for each in wanted))
+    user_set = {spelling(given.key) for given in request.assignments}
+
+    def shared_options(each: _Wanted) -> dict[str, Any]:
+        published = each.published
+        options = {k: getattr(published, k) for k in published.model_fields_set}
+        options = {k: v for k, v in sorted(options.items()) if k not in request.model_fields_set}
+        settings = {
+            key: value
+            for key, value in published.set.items()
+            if key.startswith(SHARED_SETTINGS) and spelling(key) not in user_set
+        }
+        named = {"methods": methods, "dataset": (each.dataset,), "set": settings | request.set}
+        return options | named
+
+    for alike in grouped(wanted, lambda each: repr(shared_options(each))).values():
+        own = request.model_copy(update=shared_options(alike[0]))
+        tasks = own.tasks or setups(own.model_copy(update={"chosen_task": 0}))[0].tasks
+        if own.chosen_task >= tasks and "chosen_task" not in request.model_fields_set:
+            continue  # the user's runs end before this cell's task
+        by_method = grouped(setups(own), lambda setup: setup.method.name)
+        for each in alike:
+            for setup in by_method[registry.method(each.method).name]:
+                free = {k: v for k, v in each.settings.items() if not _is_users(setup, k)}
+                yield each, setup.changed(free, "the paper")
+
+
+def _targets(
+    pairs: Sequence[tuple[_Wanted, Setup]], jobs: dict[Setup, list[Job]]
+) -> Iterator[Target]:
+    """What to compare. Cells that the user's options make the same run count once."""
+
+    def place(pair: tuple[_Wanted, Setup]) -> tuple[str, ...]:
+        (cell, method, *_), setup = pair
+        return cell.experiment, setup.testbed.dataset.name, cell.metric, method
+
+    for alike in grouped(pairs, place).values():
+        published = [e.settings | {"chosen_task": e.published.chosen_task} for e, _ in alike]
+        varied = [*differing(published)[0]]
+        targets = [_target(each, setup, jobs[setup], varied) for each, setup in alike]
+        for same in grouped(targets, lambda t: (t.specs[0].group, t.chosen_task)).values():
+            yield min(same, key=lambda target: len(target.departures))
+
+
+def _target(wanted: _Wanted, setup: Setup, jobs: list[Job], varied: Sequence[str]) -> Target:
+    cell, published, testbed = wanted.cell, wanted.published, setup.testbed
+    ours = jobs[0].spec.options | setup.values() | {"chosen_task": setup.request.chosen_task}
+    usual = {"backbone": testbed.benchmark.backbone, "tasks": testbed.benchmark.task_count}
+    theirs = {key: getattr(published, key) for key in sorted(CONDITIONS - {"dataset"})}
+    theirs = {key: usual[key] if value is None else value for key, value in theirs.items()}
+    departures = [
+        f"{assignment(key, ours[key])} in place of {value}"
+        for key, value in theirs.items()
+        if spelling(str(ours[key])) != spelling(str(value))
+    ]
+    settings = published.set | wanted.settings
+    departures += [
+        assignment(key, ours[key])
+        for key in setup.sources
+        if _is_users(setup, key)
+        and (ours[key] != settings[key] if key in settings else key in setup.departures)
+    ]
+    if not wanted.has_figures:
+        departures = [f"it has no figures for {testbed.dataset.name}"]
+    is_own = wanted.has_figures and all(ours[key] == (theirs | settings).get(key) for key in varied)
+    return Target(
+        experiment=cell.experiment,
+        label=labelled(wanted.method, assignments({key: ours[key] for key in varied})),
+        metric=select([cell.metric])[0],
+        chosen_task=setup.request.chosen_task,
+        specs=[job.spec for job in jobs],
+        published=Summary(cell.mean, cell.std) if is_own else Summary(None, None),
+        rivals=len(cell.methods),
+        departures=departures,
+        note=cell.note,
+    )
+
+
+def _is_users(setup: Setup, key: str) -> bool:
+    """The paper's data and backbone settings count too, but never differ from the paper's."""
+    return setup.sources.get(key) in (FROM_FILE, FROM_FLAG)

@@ -1,0 +1,1 @@
+"""What every other folder uses: errors, typed settings, and a run's identity and result."""

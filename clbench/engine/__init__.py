@@ -1,0 +1,1 @@
+"""One run: its task loop, its clocks, its model, and the only holder of test data."""

@@ -1,0 +1,156 @@
+"""A method with its network: built from a run's description, saved, and loaded again."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from clbench.api.backbone import Backbone, Shape
+from clbench.api.method import Method
+from clbench.api.network import Network
+from clbench.core.errors import UsageError, blaming, log
+from clbench.core.identity import RunSpec
+from clbench.core.randomness import seed_stream, seeded
+from clbench.core.settings import validate
+from clbench.data.benchmark import TaskPlan
+from clbench.engine import machine
+from clbench.planning import registry
+from clbench.planning.devices import choose_device
+from clbench.planning.setups import BACKBONE, instance, section
+from clbench.storage import checkpoint
+from clbench.storage.runs import RunFolder
+
+_NEEDS_STATISTICS = (
+    "normalises with each batch's own statistics, so give it large batches of mixed classes. To"
+    " make it independent of the batch, move its file away and repeat its run with --keep-model."
+)
+_ROUNDING = {"fp32": 0.01, "bf16": 0.2}  # far more than another device moves the logits by
+
+
+class Model:
+    """A method, with the class names and preprocessing of its tasks."""
+
+    def __init__(
+        self,
+        method: type[Method],
+        spec: RunSpec,
+        shape: Shape,
+        plans: Sequence[TaskPlan],
+        device: torch.device,
+    ) -> None:
+        self._spec, self._plans = spec, plans
+        backbone = backbone_of(spec)
+        seed_stream(spec.seed, "initial weights")
+        network = Network(
+            partial(backbone.build, shape),
+            shape,
+            [len(plan.classes) for plan in plans],
+            [plan.mean for plan in plans],
+            [plan.std for plan in plans],
+            backbone=spec.backbone,
+            per_task_norm=backbone.options.norm == "per_task",
+            bf16=spec.precision == "bf16",
+        )
+        own = validate(method.Options, section(spec.overrides), spec.method)
+        self.method = method(own, network.to(device), spec.chosen_task)
+
+    @property
+    def class_names(self) -> list[tuple[str, ...]]:
+        """For each learned task, the names of its classes in the order of its logits."""
+        return [plan.class_names for plan in self._plans[: self._spec.tasks]]
+
+    @torch.no_grad()
+    def predict(self, images: Any, task_id: int) -> Tensor:
+        """Logits for a uint8 tensor or array of (image, channel, height, width)."""
+        network = self.method.network
+        x = torch.as_tensor(images, device=network.device)
+        if x.dtype != torch.uint8 or x.shape[1:] != network.shape:
+            raise UsageError(
+                f"give uint8 images of shape (N, {str(network.shape)[1:]},"
+                f" not {x.dtype} of {tuple(x.shape)}."
+            )
+        if not 0 <= task_id < self._spec.tasks:
+            raise UsageError(f"this model has learned tasks 0 to {self._spec.tasks - 1}.")
+        if len(x) == 1 and network.depends_on_batch:
+            raise UsageError(f"this model {_NEEDS_STATISTICS}")
+        return self.method.predict(x.clone(), task_id)
+
+    def classify(self, images: Any, task_id: int) -> list[str]:
+        """The name of each image's class."""
+        labels = self.predict(images, task_id).argmax(1).tolist()
+        return [self.class_names[task_id][label] for label in labels]
+
+
+def backbone_of(spec: RunSpec) -> Backbone:
+    found = registry.backbone(spec.backbone)
+    options = validate(found.cls.Options, section(spec.overrides, BACKBONE), spec.backbone)
+    return instance(found, options)
+
+
+def stored(model: Model) -> dict[str, Any]:
+    """All that is saved of a model, and counted as its state."""
+    method = model.method
+    unsaved = [] if method.traits.stores_weights else [f"trunk.{n}" for n in method.network.layers]
+    tensors = method.network.state_dict()
+    return {
+        "network": {name: tensor for name, tensor in tensors.items() if name not in unsaved},
+        "state": method.state,
+        "spec": model._spec.model_dump(),
+        "shape": tuple(method.network.shape),
+        "plans": [asdict(plan) for plan in model._plans],
+    }
+
+
+def save_model(model: Model, path: Path) -> None:
+    checkpoint.save(path, stored(model) | {"sample_logits": _sample_logits(model)})
+
+
+def _sample_logits(model: Model) -> Tensor:
+    """On fixed noise. They show whether the code that loads a model predicts as it did."""
+    with seeded(0):
+        noise = torch.randint(256, (2, *model.method.network.shape), dtype=torch.uint8)
+        return torch.cat([model.predict(noise, task) for task in range(model._spec.tasks)], 1)
+
+
+def restore(model: Model, saved: dict[str, Any]) -> None:
+    network = model.method.network
+    if network.depends_on_batch and "statistics.0" in saved["network"]:
+        network.statistics.store(len(network.heads), network.device)
+    tensors = network.state_dict()
+    tensors.update(saved["network"])  # `|` would drop the layer versions that batch norm reads
+    network.load_state_dict(tensors)
+    model.method.state = saved["state"]
+
+
+def load_model(
+    path: str | Path, method: str | Path | type[Method] | None = None, device: str = "cpu"
+) -> Model:
+    """Open what `--keep-model` kept, from the run's folder or the file itself.
+
+    A method that is not installed must be named again, since a model file runs no code.
+    """
+    path = Path(path).expanduser()
+    file = RunFolder(path).model if path.is_dir() else path
+    if not file.is_file():
+        raise UsageError(f"there is no model at {file}. Train with --keep-model.")
+    target = torch.device(choose_device(device))
+    saved = checkpoint.load(file, target)
+    spec = RunSpec.model_validate(saved["spec"])
+    if not (method or registry.METHODS.named(spec.method)):
+        raise UsageError(f"{spec.method} is not installed. Give its file or class as `method`.")
+    found = registry.method(method or spec.method)
+    plans = [TaskPlan(**plan) for plan in saved["plans"]]
+    with machine.reproducible(target), blaming(f"{found.origin} cannot load {file}"):
+        model = Model(found.cls, spec, saved["shape"], plans, target)
+        restore(model, saved)
+        if (then := saved.get("sample_logits")) is not None:
+            gap = (_sample_logits(model) - then).norm()
+            if gap > _ROUNDING[spec.precision] * then.norm():
+                raise UsageError("its logits differ from those of the code that trained the model.")
+    if model.method.network.depends_on_batch:
+        log.warning("%s %s", file, _NEEDS_STATISTICS)
+    return model

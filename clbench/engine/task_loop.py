@@ -1,0 +1,216 @@
+"""One run: the task loop, the clocks, and the only place that holds test data."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch._dynamo  # the first optimiser would import it, on the clock
+from torch import Tensor
+
+from clbench.api.task import Split, Task
+from clbench.core.errors import DamagedFile, RunError, catching_exit, describe
+from clbench.core.files import set_aside
+from clbench.core.identity import RunSpec
+from clbench.core.monitor import Monitor, monitoring
+from clbench.core.randomness import seed_stream
+from clbench.core.results import Curve, Event, History, RunResult, TaskCost
+from clbench.core.settings import validate
+from clbench.data.benchmark import Images
+from clbench.engine import machine
+from clbench.engine.model import Model, restore, stored
+from clbench.kit.loop import evaluate
+from clbench.planning import registry
+from clbench.planning.jobs import Job
+from clbench.planning.setups import DATA, section
+from clbench.storage import checkpoint
+
+Listener = Callable[[Event], None]
+
+
+class Run:
+    def __init__(
+        self, job: Job, listen: Listener = lambda event: None, own_process: bool = False
+    ) -> None:
+        self.job, self.spec, self.device = job, job.spec, torch.device(job.device)
+        self.listen, self.own_process = listen, own_process
+        method, dataset = registry.method(job.method).cls, registry.dataset(job.dataset).cls
+        options = validate(dataset.Options, section(self.spec.overrides, DATA), self.spec.dataset)
+        self.benchmark = dataset(options, job.cache)
+        if not (self.spec.fingerprint and self.benchmark.use_copy(self.spec.fingerprint)):
+            raise RunError("its data changed after the command began. Repeat the command.")
+        self.plans = self.benchmark.plan(self.spec.seed)
+        self.model = Model(method, self.spec, self.benchmark.shape, self.plans, self.device)
+        self.method = self.model.method
+        self.history = History(hardware=machine.hardware(self.device))
+        self._held_out: dict[int, tuple[Split, Split]] = {}  # validation and test
+
+    @property
+    def learned(self) -> int:
+        return len(self.history.accuracy)
+
+    @property
+    def finished(self) -> bool:
+        return self.learned == self.spec.tasks
+
+    def snapshot(self) -> dict[str, Any]:
+        return stored(self.model) | {"history": self.history.model_dump_json()}
+
+    def resume(self) -> None:
+        path = self.job.folder.checkpoint
+        if not path.exists():
+            return
+        try:
+            saved = checkpoint.load(path, self.device)
+            if (owner := RunSpec.model_validate(saved["spec"])).identity != self.spec.identity:
+                raise DamagedFile(f"{path} belongs to another run: {owner.label}.")
+        except DamagedFile as damage:
+            set_aside(path, damage)
+            return
+        restore(self.model, saved)
+        hardware = self.history.hardware
+        self.history = History.model_validate_json(saved["history"])
+        if hardware not in self.history.hardware.split(" and "):
+            self.history.hardware += f" and {hardware}"
+        for index in range(self.learned):
+            self.load(index)
+
+    def load(self, index: int) -> Task:
+        train, validation, test = map(self._on_device, self.benchmark.load(self.spec.seed, index))
+        self._held_out[index] = validation, test
+        train = replace(train, crop_padding=self.benchmark.crop_padding, flip=self.benchmark.flip)
+        # A copy, so that a method that edits its data in place cannot change its own scores.
+        validation = replace(validation, x=validation.x.clone(), y=validation.y.clone())
+        return Task(index, self.plans[index].classes, train, validation)
+
+    def advance(self) -> None:
+        """Learn the next task, or all of them for a joint method, then test on those learned."""
+        first, joint = self.learned, self.method.traits.joint
+        end = self.spec.tasks if joint else first + 1
+        try:
+            with catching_exit():
+                cost = self._learn([self.load(index) for index in range(first, end)])
+                self._settle(range(first, end))
+                validation, test = zip(*map(self._accuracies, range(end)), strict=True)
+        except Exception as error:
+            raise RunError(f"task {first}: {describe(error)}") from error
+        for matrix, row in (
+            (self.history.accuracy, test),
+            (self.history.validation_accuracy, validation),
+        ):
+            matrix.extend([None] * length for length in range(first + 1, end))
+            matrix.append(list(row))
+        self.history.per_task.append(cost)
+
+    def make_independent_of_the_batch(self) -> None:
+        """Give a network that was scored with each batch's statistics its tasks' own."""
+        if (network := self.method.network).depends_on_batch:
+            network.statistics.store(len(self.plans), self.device)
+            self._gather_statistics(range(self.learned))
+
+    def progress(self) -> Event:
+        return {
+            "kind": "task",
+            "task": self.learned - 1,
+            "accuracy": self.history.accuracy[-1],
+            "validation_accuracy": self.history.validation_accuracy[-1],
+            "seconds": self.history.per_task[-1].seconds,
+        }
+
+    def result(self) -> RunResult:
+        costs = self.history.per_task
+        return RunResult(
+            **self.spec.model_dump(),
+            **self.history.model_dump(),
+            settings=self.job.settings,
+            departures=self.job.departures,
+            paths=self.job.paths,
+            test_sizes=[len(test) for _, test in self._held_out.values()],
+            traits=self.method.traits,
+            train_seconds=sum(cost.seconds for cost in costs),
+            state_mb=costs[-1].state_mb,
+            peak_gpu_mb=_peak([cost.peak_gpu_mb for cost in costs]),
+            peak_ram_mb=_peak([cost.peak_ram_mb for cost in costs]),
+            notes=self.method.notes(),
+            threads=torch.get_num_threads(),
+            versions=machine.versions(),
+        )
+
+    def _learn(self, tasks: list[Task]) -> TaskCost:
+        seed_stream(self.spec.seed, f"task {tasks[0].index}")
+        if on_gpu := self.device.type == "cuda":
+            torch.cuda.synchronize()
+            torch.cuda.reset_peak_memory_stats()
+        with monitoring(Monitor(self._record)) as monitor:
+            started = monitor.now()
+            if self.method.traits.joint:
+                self.method.learn_jointly(tasks)
+            else:
+                self.method.learn(tasks[0])
+        if on_gpu:
+            torch.cuda.synchronize()
+        seconds = monitor.now() - started
+        gpu, peak_gpu = machine.gpu_memory_mb() if on_gpu else (None, None)
+        return TaskCost(
+            seconds=seconds,
+            state_mb=checkpoint.megabytes(stored(self.model)),
+            gpu_mb=gpu,
+            peak_gpu_mb=peak_gpu,
+            peak_ram_mb=machine.peak_ram_mb() if self.own_process else None,
+        )
+
+    def _settle(self, new_tasks: Iterable[int]) -> None:
+        """Ready the network for testing, however the method trained it."""
+        network = self.method.network.eval()
+        if network.statistics.are_stored:
+            self._gather_statistics(network.fitted_tasks | (network.probed_tasks & {*new_tasks}))
+        network.fitted_tasks.clear()
+        network.probed_tasks.clear()
+
+    def _gather_statistics(self, task_ids: Iterable[int]) -> None:
+        for index in sorted(task_ids):
+            train = self._on_device(self.benchmark.load(self.spec.seed, index).train)
+            self.method.network.gather_statistics(self.method.predict, train, index)
+
+    def _record(self, report: Event) -> None:
+        report = report | {"task": self.learned}
+        if report["kind"] == "curve":
+            self.history.curves.append(Curve(**report))
+            return
+        if report["kind"] == "event":
+            report["event"] = _as_json(report["event"])
+            self.history.events.append(report["event"] | {"task": self.learned})
+        self.listen(report)
+
+    def _accuracies(self, index: int) -> list[float]:
+        scores = [evaluate(self._logits, split, index) for split in self._held_out[index]]
+        if not all(math.isfinite(score.loss) for score in scores):
+            raise RunError(f"`predict` gave logits that are not finite for task {index}.")
+        return [score.accuracy for score in scores]
+
+    def _logits(self, x: Tensor, task_id: int) -> Tensor:
+        logits, wanted = self.method.predict(x, task_id), (len(x), len(self.plans[task_id].classes))
+        found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        if found != wanted:
+            raise RunError(
+                f"`predict` gave {found} for {wanted[0]} images of task {task_id}, which has"
+                f" {wanted[1]} classes. It must give a tensor of {wanted}."
+            )
+        return logits
+
+    def _on_device(self, images: Images) -> Split:
+        x = torch.tensor(images.pixels, device=self.device).permute(0, 3, 1, 2)
+        return Split(x, torch.tensor(images.labels, device=self.device, dtype=torch.int64))
+
+
+def _as_json(event: Event) -> Event:
+    """Tensors and numpy values become lists and numbers; NaN and infinities become null."""
+    text = json.dumps(event, default=lambda value: value.tolist())
+    parsed: Event = json.loads(text, parse_constant=lambda name: None)
+    return parsed
+
+
+def _peak(values: Sequence[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)

@@ -1,0 +1,74 @@
+"""Training a job to its end: from its checkpoint if it has one, to its stored result."""
+
+import torch
+
+from clbench.api.backbone import Shape
+from clbench.core.errors import RunError, catching_exit, log
+from clbench.core.results import Event, RunResult
+from clbench.engine import machine
+from clbench.engine.model import backbone_of, save_model
+from clbench.engine.task_loop import Listener, Run
+from clbench.planning import registry
+from clbench.planning.devices import choose_device
+from clbench.planning.jobs import Job
+from clbench.storage import checkpoint
+from clbench.storage.locks import DeviceLog
+
+
+def train(job: Job, listen: Listener, *, own_process: bool = False) -> RunResult:
+    """Train what is missing of a run, and store its result."""
+    device = torch.device(job.device)
+    device_log = DeviceLog(job.folder.out, machine.device_id(device))
+
+    def relay(event: Event) -> None:
+        device_log.sign()
+        listen(event)
+
+    deterministic = job.settings["backbone.deterministic"]
+    with machine.reproducible(device, job.threads, deterministic=deterministic), catching_exit():
+        choose_device(job.device)  # a cluster's node may differ from the one that planned
+        run = Run(job, relay, own_process)
+        _require_as_planned(job, run.benchmark.shape, own_process)
+        run.resume()
+        listen({"kind": "started", "task": run.learned})
+        while not run.finished:
+            device_log.sign()
+            run.advance()
+            device_log.sign()
+            run.history.shared_device |= device_log.shared
+            checkpoint.save(job.folder.checkpoint, run.snapshot())
+            listen(run.progress())
+        result = run.result()
+        if job.keep_model:
+            run.make_independent_of_the_batch()
+            save_model(run.model, job.folder.model)
+    _store(job, result)
+    return result
+
+
+def _require_as_planned(job: Job, shape: Shape, own_process: bool) -> None:
+    spec = job.spec
+    weights = spec.weights_digest and backbone_of(spec).weights_digest(shape, download=True)
+    if weights != spec.weights_digest:
+        raise RunError(
+            "its pretrained weights changed after the command began. Repeat the command."
+        )
+    # A class that was handed over in this process is the very one that was planned.
+    if own_process or not isinstance(job.method, type):
+        found = registry.method(job.method), registry.dataset(job.dataset)
+        if registry.source_hash(*found, registry.backbone(spec.backbone)) != spec.source_hash:
+            raise RunError("its code changed after the command began. Repeat the command.")
+
+
+def _store(job: Job, result: RunResult) -> None:
+    """A run that was trained again for its model leaves its first result in place."""
+    first = job.folder.result_of(job.spec)
+    if first is None:
+        job.folder.finish(result)
+        return
+    job.folder.tidy()
+    if first.accuracy != result.accuracy:
+        log.warning(
+            "The model of %s has an ACC of %s. Its stored result, of %s, stays.",
+            *(job.spec.label, result.summary, first.summary),
+        )

@@ -1,0 +1,1 @@
+"""Turning a request into a list of jobs: names, plugins, settings and devices."""

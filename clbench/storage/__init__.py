@@ -1,0 +1,1 @@
+"""All that an output folder holds, and the state that each run there is in."""

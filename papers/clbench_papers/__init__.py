@@ -1,0 +1,1 @@
+"""The built-in papers: a data file each, found as a plugin's are."""

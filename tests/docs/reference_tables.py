@@ -1,0 +1,149 @@
+"""The manual's tables and figure of the reference results. `make tables` writes them.
+
+A page holds a table between the lines `<!-- table: NAME -->` and `<!-- end -->`.
+"""
+
+import re
+from functools import cache
+from statistics import fmean
+
+import clbench
+from clbench.core.identity import grouped
+from clbench.planning import papers
+from clbench.reporting.figures import Styles, draw
+from clbench.reporting.grids import row_cell, spread
+from clbench.reporting.metrics import METRICS
+from clbench.reporting.significance import Summary, paired_t_test
+from clbench.reporting.tables import make_tables
+from clbench.storage.runs import TRIALS
+from helpers import PAGES, ROOT
+
+REFERENCE = ROOT / "results" / "reference"
+# Dataset, protocol and number of tasks.
+FASHION = ("fashion_mnist", "paper", 5)
+FAST = ("cifar100", "fast", 10)
+FAST_FIRST_TWO = ("cifar100", "fast", 2)
+PAPER = ("cifar100", "paper", 10)
+
+
+@cache
+def stored(folder=REFERENCE):
+    return clbench.report(folder).results
+
+
+def table(which, methods=()):
+    runs = [run for run in stored() if (run.dataset, run.protocol, run.tasks) == which]
+    (only,) = make_tables(runs, 0, methods=methods)
+    return only
+
+
+def trials(dataset):
+    """The validation ACC, by method and then by rate."""
+    runs = [run for run in stored(REFERENCE / TRIALS) if run.dataset == dataset]
+    runs.sort(key=lambda run: (run.settings["optimizer"], run.method, run.settings["lr"]))
+    return {
+        method: {run.settings["lr"]: fmean(run.validation_accuracy[-1]) for run in tried}
+        for method, tried in grouped(runs, lambda run: run.method).items()
+    }
+
+
+def grid(header, body, align):
+    """`align` has an l or an r for each column."""
+    rule = "|".join({"l": "---", "r": "--:"}[side] for side in align)
+    first, *rest = (f"| {' | '.join(line)} |" for line in (header, *body))
+    return "\n".join([first, f"|{rule}|", *rest])
+
+
+def rates():
+    def tried(scores):
+        best = max(scores, key=scores.get)
+        texts = {rate: f"{rate:g} ({score:.2f})" for rate, score in scores.items()}
+        return ", ".join(f"**{text}**" if rate == best else text for rate, text in texts.items())
+
+    cifar, fashion = trials("cifar100"), trials("fashion_mnist")
+    body = [[f"`{method}`", tried(cifar[method]), tried(fashion[method])] for method in cifar]
+    return grid(["Method", "`cifar100` under `fast`", "`fashion_mnist`"], body, "lll")
+
+
+def results(which, keys, methods=()):
+    """Each of our figures, followed by the paper's if it has that metric for the dataset."""
+    rows = table(which, methods).rows
+    cells = [*papers.find("table2")[1], *papers.find("table1")[1]]
+    theirs = {
+        (cell.dataset, cell.metric, cell.method): Summary(cell.mean, cell.std)
+        for cell in cells
+        if cell.mean is not None
+    }
+    columns = {
+        "Method": [f"`{row.label}`" for row in rows],
+        "Seeds": [str(len(row.runs)) for row in rows],
+    }
+    for metric in map(METRICS.get, keys):
+        columns[metric.title] = [row_cell(row, metric).text for row in rows]
+        figures = [theirs.get((which[0], metric.key, row.label)) for row in rows]
+        if any(figures):
+            texts = [spread(metric, figure or Summary(None, None)).text for figure in figures]
+            columns[f"Published {metric.title}"] = texts
+    if "train_seconds" in keys and len({row.hardware for row in rows}) > 1:
+        columns["Timed on"] = [row.hardware.removesuffix(", 1 thread") for row in rows]
+    return grid(columns, zip(*columns.values(), strict=True), "l" + "r" * (len(columns) - 1))
+
+
+def scores(which, method, key):
+    (row,) = table(which, [method]).rows
+    return row.values(METRICS[key])
+
+
+def questions(which, control):
+    leaf, cuber = (scores(which, method, "bwt_tc") for method in ("leaf", "cuber"))
+    zero = dict.fromkeys(leaf | cuber, 0)
+    tests = {
+        "LEAF's BWT_tc, against 0": paired_t_test(leaf, zero),
+        "CUBER's BWT_tc, against 0": paired_t_test(cuber, zero),
+        "LEAF's BWT_tc, against CUBER's": paired_t_test(leaf, cuber),
+        "LEAF's Gain_tc, against `leaf_control`'s": paired_t_test(
+            scores(which, "leaf", "final_gain"), scores(control, "leaf_control", "final_gain")
+        ),
+    }
+    body = [
+        [
+            question,
+            str(test.seeds),
+            f"{test.mean:+z.2f}",
+            "" if test.low is None else f"[{test.low:+z.2f}, {test.high:+z.2f}]",
+            test.verdict,
+        ]
+        for question, test in tests.items()
+    ]
+    return grid(["", "Seeds", "Difference", "95% interval", "Verdict"], body, "lrrrl")
+
+
+HEADLINE = ("leaf", "wsn", "cuber", "gpm", "agem", "finetune")
+TABLES = {
+    "rates": rates,
+    "headline": lambda: results(FAST, ["acc", "bwt_tc"], HEADLINE),
+    "paper": lambda: results(PAPER, ["acc", "bwt_tc", "final_gain", "train_seconds"]),
+    "fast": lambda: results(FAST, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),
+    "fast_questions": lambda: questions(FAST, control=FAST_FIRST_TWO),
+    "fashion": lambda: results(FASHION, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),
+    "fashion_questions": lambda: questions(FASHION, control=FASHION),
+}
+
+
+def filled(text):
+    def table(marked):
+        return f"<!-- table: {marked[1]} -->\n{TABLES[marked[1]]()}\n<!-- end -->"
+
+    return re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", table, text, flags=re.DOTALL)
+
+
+def figure():
+    shown = table(FAST, HEADLINE)
+    (plot,) = (plot for plot in draw(shown, Styles(shown.rows)) if plot.name.endswith("accuracy"))
+    return plot.encoded("png")
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
+    (ROOT / "docs" / "accuracy.png").write_bytes(figure())

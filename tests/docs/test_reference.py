@@ -1,0 +1,81 @@
+"""The reference results are today's runs, and the manual and the presets say what they hold."""
+
+import io
+import re
+from hashlib import sha256
+
+import pandas as pd
+import pytest
+
+import clbench
+from clbench.storage.runs import RunFolder
+from clbench_datasets.cifar import Cifar100Source
+from clbench_datasets.mnist import FashionMnistSource
+from docs.reference_tables import REFERENCE, TABLES, filled, stored, trials
+from helpers import METHODS, PAGES, planned_jobs
+
+FINGERPRINTS = {
+    source.name: sha256("".join(source.fingerprints).encode()).hexdigest()
+    for source in (Cifar100Source, FashionMnistSource)
+}
+TUNED_AS = dict.fromkeys(["leaf", "leaf_ncd", "leaf_nu", "leaf_control"], "wsn") | {"cuber": "trgp"}
+
+
+def planned(method, dataset, protocol, seed=0, tasks=None):
+    """The job that these options make on a CPU, and its run once the official data is prepared."""
+    options = {"dataset": dataset, "protocol": protocol, "seed_list": [seed], "tasks": tasks}
+    (job,) = planned_jobs(methods=method, device="cpu", **options)
+    return job, job.spec.model_copy(update={"fingerprint": FINGERPRINTS[dataset]})
+
+
+def test_the_manuals_tables_are_what_the_runs_give():
+    texts = [page.read_text(encoding="utf-8") for page in PAGES]
+    assert set(re.findall(r"<!-- table: (\w+) -->", "".join(texts))) == set(TABLES)
+    for text in texts:
+        assert text == filled(text), "run `make tables`"
+
+
+def test_the_leaderboard_is_what_the_runs_give():
+    committed = (REFERENCE / "leaderboard.csv").read_text(encoding="utf-8")
+    assert committed.splitlines() == clbench.report(REFERENCE).render("csv").splitlines()
+
+
+def test_todays_commands_would_make_the_same_runs():
+    """A new preset or version leaves a reference run stale, until it is trained again."""
+    for run in {run.group: run for run in stored()}.values():
+        _, spec = planned(run.method, run.dataset, run.protocol, run.seed, run.tasks)
+        assert RunFolder.of(REFERENCE, spec).result_of(spec) == run, run.label
+
+
+@pytest.mark.parametrize(
+    ("dataset", "protocol"), [("cifar100", "fast"), ("fashion_mnist", "paper")]
+)
+def test_each_preset_is_its_best_trial(dataset, protocol):
+    for method in METHODS:
+        scores = trials(dataset)[TUNED_AS.get(method, method)]
+        job, _ = planned(method, dataset, protocol)
+        assert job.settings["lr"] == max(scores, key=scores.get), method
+
+
+def test_no_reported_seed_was_tuned_on():
+    assert {run.seed for run in stored(REFERENCE / "tuning")}.isdisjoint(r.seed for r in stored())
+
+
+def test_they_hold_no_path_or_address():
+    for path in [*REFERENCE.rglob("result.json"), REFERENCE / "leaderboard.csv"]:
+        assert not re.search(r"[/\\@]", path.read_text(encoding="utf-8")), path
+
+
+def test_a_plugins_runs_pair_with_them_by_seed(cli, tmp_path):
+    cli("new-method", "mine")
+    theirs = {r.seed: r for r in stored() if (r.method, r.dataset) == ("wsn", "fashion_mnist")}
+    for seed in (1, 3, 4):  # as if it had scored a point less than wsn on each
+        _, spec = planned("mine.py", "fashion_mnist", "paper", seed)
+        lower = [[score - 1 for score in row] for row in theirs[seed].accuracy]
+        run = theirs[seed].model_copy(update=spec.model_dump() | {"accuracy": lower})
+        RunFolder.of(tmp_path / "results", run).finish(run)
+
+    outcome = cli("report", "results", REFERENCE, "--baseline", "wsn", "--format", "csv")
+
+    mine = pd.read_csv(io.StringIO(outcome.out)).set_index("method").loc["mine"]
+    assert (mine.baseline, mine.acc_pairs, mine.acc_difference) == ("wsn", 3, -1)

@@ -40,7 +40,12 @@ class Leaf(Wsn):
         threshold: float = option(1.0, "h: the summed change that starts a revisit.", ge=0)
 
     options: Options
-    presets = (*Wsn.presets, Preset(CODE, "paper", PUBLISHED, revisit_epochs=100))
+    presets = (
+        *Wsn.presets,
+        Preset(CODE, "paper", PUBLISHED, revisit_epochs=100),
+        # Distances grow half as fast as under `fast`, so this also first fires after task 4.
+        Preset("ours", "paper", PUBLISHED, threshold=0.5),
+    )
     traits = Traits(forget_free=True, uses_chosen_task=True)
     citation = "Wong, Koh and Dobbie, Learning After Learning, ECAI 2024"
 
@@ -127,13 +132,18 @@ class LeafNoUpdate(Leaf):
 
 
 class LeafControl(LeafNoUpdate):
-    """LEAF's control: one revisit before anything new is learned, which only adds training."""
+    """LEAF's control: revisits before anything new is learned, which only add training."""
 
+    class Options(Leaf.Options):
+        revisits: int = option(1, "How many. A fair control has as many as that seed's LEAF.", ge=0)
+
+    options: Options
     traits = Leaf.traits.model_copy(update={"reference": True})
 
     def learn(self, task: Task) -> None:
         if task.index == self.chosen_task + 1:
-            self.revisit(task)
+            for _ in range(self.options.revisits):
+                self.revisit(task)
         super().learn(task)
 
 

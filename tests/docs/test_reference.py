@@ -18,13 +18,14 @@ FINGERPRINTS = {
     source.name: sha256("".join(source.fingerprints).encode()).hexdigest()
     for source in (Cifar100Source, FashionMnistSource)
 }
+SET_BY_HAND = {("leaf", "cifar100", "paper"): {"threshold": 1}}
 TUNED_AS = dict.fromkeys(["leaf", "leaf_ncd", "leaf_nu", "leaf_control"], "wsn") | {"cuber": "trgp"}
 
 
-def planned(method, dataset, protocol, seed=0, tasks=None):
+def planned(method, dataset, protocol, seed=0, tasks=None, **settings):
     """The job that these options make on a CPU, and its run once the official data is prepared."""
     options = {"dataset": dataset, "protocol": protocol, "seed_list": [seed], "tasks": tasks}
-    (job,) = planned_jobs(methods=method, device="cpu", **options)
+    (job,) = planned_jobs(methods=method, device="cpu", set=settings, **options)
     return job, job.spec.model_copy(update={"fingerprint": FINGERPRINTS[dataset]})
 
 
@@ -43,7 +44,8 @@ def test_the_leaderboard_is_what_the_runs_give():
 def test_todays_commands_would_make_the_same_runs():
     """A new preset or version leaves a reference run stale, until it is trained again."""
     for run in {run.group: run for run in stored()}.values():
-        _, spec = planned(run.method, run.dataset, run.protocol, run.seed, run.tasks)
+        settings = SET_BY_HAND.get((run.method, run.dataset, run.protocol), {})
+        _, spec = planned(run.method, run.dataset, run.protocol, run.seed, run.tasks, **settings)
         assert RunFolder.of(REFERENCE, spec).result_of(spec) == run, run.label
 
 

@@ -132,10 +132,11 @@ def test_with_the_last_task_chosen_there_is_no_revisit():
     assert toys.of_kind(events, "revisit") == []
 
 
-def test_the_control_revisits_once_before_anything_new():
-    method = toys.build(LeafControl)
+@pytest.mark.parametrize("revisits", [0, 1, 3])
+def test_the_control_makes_its_revisits_before_anything_new(revisits):
+    method = toys.build(LeafControl, revisits=revisits)
     kinds = [[event["kind"] for event in toys.learn(method, task)] for task in range(3)]
-    assert kinds == [["capacity"], ["revisit", "capacity"], ["capacity"]]
+    assert kinds == [["capacity"], ["revisit"] * revisits + ["capacity"], ["capacity"]]
 
 
 def test_the_buffer_is_a_stratified_fraction():

@@ -67,6 +67,7 @@ class Wsn(Method):
         Preset(CODE, None, CIFAR + SUPERCLASSES, capacity=0.3),
         Preset("LEAF's paper", None, MINI + TINY + FIVE, capacity=0.1),
         Preset.pretrained(VIT, capacity=0.9),
+        Preset.pretrained(VIT, batch_norm=False, lr=1e-4),
         *tuned_rates(cifar100=0.001, fashion_mnist=0.003),
     )
     search_space = ADAM_RATES

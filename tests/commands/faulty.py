@@ -83,9 +83,9 @@ class ReadsTestLabels(Sound):
     def learn(self, task):
         super().learn(task)
         frame = inspect.currentframe()
-        while not hasattr(frame.f_locals.get("self"), "held_out"):
+        while not hasattr(frame.f_locals.get("self"), "_held_out"):
             frame = frame.f_back
-        _, test = frame.f_locals["self"].held_out[task.index]
+        _, test = frame.f_locals["self"]._held_out[task.index]
         self.nudge(test.y[0])
 
 

@@ -147,7 +147,7 @@ def test_a_file_system_without_locks_is_refused(cache, monkeypatch):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", unsupported)
-    with pytest.raises(UsageError, match=r"cannot lock files.*`flock` option"):
+    with pytest.raises(UsageError, match=r"cannot lock files.*`flock`"):
         digits(cache).prepare()
 
 

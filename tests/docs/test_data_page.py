@@ -13,11 +13,11 @@ TENSORS, DATASET, PLUGIN = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 @pytest.mark.parametrize(("example", "images"), [(TENSORS, 1797), (DATASET, 120)], ids=["1", "2"])
-def test_examples_from_memory(cache, monkeypatch, example, images):
+def test_examples_from_memory(tmp_path, monkeypatch, example, images):
     loaded = []
 
     def run(dataset, **_):
-        made = dataset(dataset.Options(), cache)
+        made = dataset(dataset.Options(), tmp_path)
         loaded.extend(part for task in range(made.task_count) for part in made.load(0, task))
 
     monkeypatch.setitem(vars(clbench), "run", run)
@@ -25,7 +25,9 @@ def test_examples_from_memory(cache, monkeypatch, example, images):
     assert sum(len(part.labels) for part in loaded) == images
 
 
-def test_plugin_example(cache, files):
+def test_plugin_example(tmp_path):
+    cache, files = tmp_path / "cache", tmp_path / "files"
+    files.mkdir()
     names = {}
     exec(PLUGIN, names)
     made = names["Shapes"](clbench.Settings(), cache)

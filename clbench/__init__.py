@@ -1,4 +1,4 @@
-"""A benchmark harness for task-incremental continual learning.
+"""A benchmark harness for continual learning.
 
 The public names are listed in `__init__.pyi`. Each loads on first use, so that `clbench --help`
 and reports never import torch.

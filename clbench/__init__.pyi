@@ -2,6 +2,7 @@ from .api.backbone import Backbone as Backbone
 from .api.backbone import Trunk as Trunk
 from .api.method import Method as Method
 from .api.network import Network as Network
+from .api.outputs import Outputs as Outputs
 from .api.task import Batch as Batch
 from .api.task import Split as Split
 from .api.task import Task as Task

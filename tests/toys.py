@@ -43,7 +43,7 @@ def network(trunk=convolutional, classes=(CLASSES,) * 4, **options):
     return Network(lambda: Trunk(trunk()), SHAPE, classes, means, stds, **options)
 
 
-def task(index, size=48, classes=CLASSES, device="cpu"):
+def task(index, size=48, classes=CLASSES, device="cpu", scenario="task"):
     """Noisy copies of one random picture for each class."""
     generator = torch.Generator().manual_seed(100 + index)
     pictures = torch.randint(40, 216, (classes, *SHAPE), generator=generator)
@@ -51,10 +51,15 @@ def task(index, size=48, classes=CLASSES, device="cpu"):
     def split(count):
         y = torch.arange(count) % classes
         noise = torch.randint(-40, 40, (count, *SHAPE), generator=generator)
-        return Split((pictures[y] + noise).to(device, torch.uint8), y.to(device))
+        labels = y + (CLASSES * index if scenario == "class" else 0)
+        return Split((pictures[y] + noise).to(device, torch.uint8), labels.to(device))
 
     first = CLASSES * index
     return Task(index, tuple(range(first, first + classes)), split(size), split(12))
+
+
+def in_scenario(scenario, trunk=dense, **options):
+    return lambda: network(trunk, scenario=scenario, per_task_norm=True, **options)
 
 
 def build(method, net=None, chosen_task=0, double=False, **options):
@@ -68,7 +73,9 @@ def learn(method, *tasks):
     """Learn tasks, given by index or whole, each from its own seed. Returns the events."""
     with reports() as seen:
         for each in tasks:
-            each = task(each) if isinstance(each, int) else each
+            outputs = method.network.outputs
+            each = task(each, scenario=outputs.scenario) if isinstance(each, int) else each
+            outputs.tasks_seen = each.index + 1
             torch.manual_seed(each.index)
             method.learn(each)
     return [report["event"] for report in seen if report["kind"] == "event"]
@@ -79,6 +86,20 @@ def reports():
     seen = []
     with monitoring(Monitor(seen.append)):
         yield seen
+
+
+def one_step(method, each):
+    """Learn a task in one step of plain SGD at a rate of 1. Returns what each parameter lost."""
+    before = parameters(method)
+    options = {"optimizer": "sgd", "lr": 1.0, "epochs": 1, "batch_size": 1000, "train_norm": True}
+    method.options = method.options.model_copy(update=options)
+    learn(method, each)
+    return {name: before[name] - after for name, after in parameters(method).items()}
+
+
+def gradients(loss, net):
+    names, values = zip(*net.named_parameters(), strict=True)
+    return dict(zip(names, torch.autograd.grad(loss, values, materialize_grads=True), strict=True))
 
 
 def of_kind(events, kind):

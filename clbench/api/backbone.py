@@ -1,6 +1,6 @@
 """A backbone builds the trunk that all tasks share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -25,6 +25,8 @@ class Trunk:
     mean: tuple[float, ...] | None = None  # in place of the benchmark's, on a scale of 0 to 1
     std: tuple[float, ...] | None = None
     pretrained: bool = False
+    head_bias: bool = False  # the features gain a last column of ones, whose weights are the bias
+    initialise_head: Callable[[Tensor], object] | None = None  # fills its weight. A bias is then 0
 
 
 class Outline(NamedTuple):
@@ -43,6 +45,10 @@ class Backbone(Plugin):
             "batch", "Evaluate with the batch's own statistics, or with each task's stored ones."
         )
         deterministic: bool = option(True, "On a GPU, use only kernels that repeat bit for bit.")
+        future_classes: bool = option(
+            False, "Class scenario: training's softmax also has the classes that have not arrived."
+        )
+        shared_head: bool = option(False, "Task scenario: one head for all tasks.")
 
     presets: ClassVar[tuple[Preset, ...]] = ()
     aliases: ClassVar[tuple[str, ...]] = ()

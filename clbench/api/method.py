@@ -25,6 +25,9 @@ class Method(Plugin):
     presets: ClassVar[tuple[Preset, ...]] = ()  # a later one wins
     search_space: ClassVar[Mapping[str, Between | Sequence[Any]]] = {}  # for `clbench tune`
     traits: ClassVar[Traits] = Traits()
+    scenarios: ClassVar[tuple[str, ...]] = ("task",)  # any of task, domain and class
+    takes_shared_head: ClassVar[bool] = False  # so does every method of the domain scenario
+    needs_validation: ClassVar[bool] = False  # it is refused where there is no such data
     citation: ClassVar[str] = ""
     aliases: ClassVar[tuple[str, ...]] = ()
     version: ClassVar[int] = 1  # raise it when the same options would give another result
@@ -32,7 +35,7 @@ class Method(Plugin):
     def __init__(self, options: Any, network: Network, chosen_task: int | None = None) -> None:
         self.options = options
         self.network = network
-        self.task_count = len(network.heads)
+        self.task_count = len(network.outputs.class_counts)
         self.state: dict[str, Any] = {}
         self._chosen_task = chosen_task
         self.setup()
@@ -47,8 +50,11 @@ class Method(Plugin):
         """Called once, in place of `learn`, for a method with the `joint` trait."""
         raise NotImplementedError(f"{type(self).__name__} needs a `learn_jointly(self, tasks)`")
 
-    def predict(self, x: Tensor, task_id: int) -> Tensor:
-        """Logits over the classes of a task that has been learned. It must change nothing."""
+    def predict(self, x: Tensor, task_id: Any) -> Tensor:
+        """Logits over the classes of a task that has been learned. It must change nothing.
+
+        Outside the task scenario `task_id` is None, and the images are of any learned tasks.
+        """
         return self.network.forward(x, task_id)
 
     def notes(self) -> list[str]:

@@ -1,7 +1,9 @@
-"""The network that every method gets: preprocessing, one trunk and a head for each task."""
+"""The network that every method gets: preprocessing, one trunk and the scenario's heads."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,19 +11,22 @@ from torch.func import functional_call
 from torch.nn import functional as F
 
 from clbench.api.backbone import Shape, Trunk
+from clbench.api.outputs import Outputs
 from clbench.api.statistics import Statistics
 from clbench.api.task import Split
 from clbench.core.errors import UsageError
 
 Layer = nn.Conv2d | nn.Linear
 GATHERED_IMAGES = 1024  # enough for the mean and variance of a channel
+SHARED_HEAD = "shared_head.weight"
 
 
 class Network(nn.Module):
     """Maps raw images, on a scale of 0 to 255, to one task's logits.
 
     A task's id makes three choices: the input's normalisation, the norm layers' statistics and
-    the head. `normalised`, `trunk_features` and `head` each make one of them.
+    the head. `normalised`, `trunk_features` and `head` each make one of them. Outside the task
+    scenario there is only one of each, and the id is ignored.
 
     It is in evaluation mode except inside `fitting` and `probing`.
     """
@@ -38,11 +43,17 @@ class Network(nn.Module):
         stds: Sequence[Sequence[float]],
         *,
         backbone: str = "",
+        scenario: str = "task",
+        shared_head: bool = False,
+        future_classes: bool = False,
         per_task_norm: bool = False,
         bf16: bool = False,
     ) -> None:
         super().__init__()
-        trunk, tasks = build(), len(class_counts)
+        self.outputs = Outputs(tuple(class_counts), scenario, shared_head, future_classes)
+        self.knows_task = scenario == "task"
+        trunk, tasks = build(), len(class_counts) if self.knows_task else 1
+        self.head_bias, self._initialise_head = trunk.head_bias, trunk.initialise_head
         self.trunk, self.pretrained, self.shape = trunk.module, trunk.pretrained, shape
         self.backbone = backbone  # its registered name
         self._build, self._size, self._bf16 = build, trunk.size, bf16
@@ -53,8 +64,11 @@ class Network(nn.Module):
         # last cleared these. It gathers their statistics anew.
         self.fitted_tasks: set[int] = set()
         self.probed_tasks: set[int] = set()
+        # Outside the task scenario, the last training batches, replayed images included.
+        self.recent_inputs: deque[Tensor] = deque(maxlen=64)
+        self.optimizer_state: dict[str, dict[str, Tensor]] = {}  # by parameter, if it is carried
         for name, own, given in (("mean", trunk.mean, means), ("std", trunk.std, stds)):
-            values = torch.tensor([own] * tasks if own else given)
+            values = torch.tensor([own] * tasks if own else given[:tasks])
             self.register_buffer(name, 255 * values[:, :, None, None])
 
         self.layers = {
@@ -68,7 +82,11 @@ class Network(nn.Module):
 
         self.eval()
         width = self._feature_width()
-        self.heads = nn.ModuleList(nn.Linear(width, count, bias=False) for count in class_counts)
+        counts = [self.outputs.width] if self.outputs.has_one_head else class_counts
+        heads = [self._new_head(width, count) for count in counts]
+        self.heads = nn.ModuleList(heads)
+        if self.outputs.has_one_head:  # all tasks use it, so methods must guard it as any layer
+            self.layers[SHARED_HEAD] = heads[0]
 
     @property
     def device(self) -> torch.device:
@@ -81,7 +99,7 @@ class Network(nn.Module):
 
     @property
     def weights(self) -> dict[str, Tensor]:
-        """The weights of the trunk's convolutions and linear layers, by parameter name."""
+        """Those of the trunk's convolutions and linear layers, and of a shared head, by name."""
         return {name: layer.weight for name, layer in self.layers.items()}
 
     def other_parameters(self, *, norms: bool = True) -> list[Tensor]:
@@ -93,23 +111,57 @@ class Network(nn.Module):
 
     def head(self, task_id: int) -> Tensor:
         """The weight of one task's head, a row for each class."""
-        return self.heads[task_id].get_parameter("weight")
+        return self.heads[0 if self.outputs.has_one_head else task_id].get_parameter("weight")
+
+    def row(self, task_id: int | None) -> int:
+        """Where a task's normalisation and statistics are kept."""
+        if not self.knows_task:
+            return 0
+        if task_id is None:
+            raise UsageError("in the task scenario, the network needs a task's id.")
+        return task_id
 
     def fresh_parameters(self) -> dict[str, Tensor]:
         """The parameters of a newly built trunk, by name."""
         parameters = self._build().module.named_parameters()
         return {name: parameter.detach().to(self.device) for name, parameter in parameters}
 
+    def reinitialise(self) -> None:
+        """Forget all that was learned: the trunk and the heads are as if newly built."""
+        self.trunk.load_state_dict(self.fresh_parameters(), strict=False)
+        for head in self.heads:
+            count, width = head.get_parameter("weight").shape
+            head.load_state_dict(self._new_head(width, count).state_dict())
+
     def forward(
-        self, x: Tensor, task_id: int, weights: Mapping[str, Tensor] | None = None
+        self, x: Tensor, task_id: int | None, weights: Mapping[str, Tensor] | None = None
     ) -> Tensor:
-        """The task's logits. `weights` stand in for the trunk's parameters of those names."""
-        return F.linear(self.features(x, task_id, weights), self.head(task_id))
+        """The logits that the task trains. `weights` stand in for the parameters of those names."""
+        if self.outputs.has_one_head:
+            return self.all_logits(x, task_id, weights)[:, : self.outputs.active]
+        logits: Tensor = self.heads[self.row(task_id)](self.features(x, task_id, weights))
+        return logits
+
+    def all_logits(
+        self, x: Tensor, task_id: int | Tensor | None, weights: Mapping[str, Tensor] | None = None
+    ) -> Tensor:
+        """Every unit of every head, side by side. `outputs` says what each means."""
+        features = self.features(x, task_id, weights)
+        if weights and SHARED_HEAD in weights:
+            return F.linear(features, weights[SHARED_HEAD])
+        if len(self.heads) > 1:
+            return F.linear(features, torch.cat([*self.heads.parameters()]))
+        logits: Tensor = self.heads[0](features)
+        return logits
 
     def features(
-        self, x: Tensor, task_id: int | Tensor, weights: Mapping[str, Tensor] | None = None
+        self, x: Tensor, task_id: int | Tensor | None, weights: Mapping[str, Tensor] | None = None
     ) -> Tensor:
         """The trunk's output. A batch that mixes tasks gives a `task_id` for each image."""
+        if task_id is None or not self.knows_task:
+            task_id = self.row(None)
+            if self._uses_batch_statistics and torch.is_grad_enabled():
+                self.recent_inputs.append(x.detach())
         x = self.normalised(x, task_id)
         if not isinstance(task_id, Tensor):
             return self.trunk_features(x, task_id, weights)
@@ -124,7 +176,8 @@ class Network(nn.Module):
         x = x.to(self.mean.dtype)
         if self._size and x.shape[2:] != self._size:
             x = F.interpolate(x, self._size, mode="bilinear", antialias=True)
-        return (x - self.mean[task_id]) / self.std[task_id]
+        row = task_id if self.knows_task else 0
+        return (x - self.mean[row]) / self.std[row]
 
     def trunk_features(
         self, x: Tensor, statistics: int | None, weights: Mapping[str, Tensor] | None = None
@@ -133,8 +186,9 @@ class Network(nn.Module):
 
         While the network trains, only the tasks given to `fitting` use their own.
         """
-        replaced = dict(weights or {})
+        replaced = {name: value for name, value in (weights or {}).items() if name != SHARED_HEAD}
         if statistics is not None:
+            statistics = self.row(statistics)
             if self._uses_batch_statistics and statistics not in self._fitting:
                 self.probed_tasks.add(statistics)
             else:
@@ -145,13 +199,17 @@ class Network(nn.Module):
                 modes.enter_context(self.statistics.averaging(self._gathering[1]))
             if self._bf16:
                 modes.enter_context(torch.autocast("cuda" if x.is_cuda else "cpu", torch.bfloat16))
-            features: Tensor = functional_call(self.trunk, replaced, x, tie_weights=False)
-        return features.to(x.dtype)
+            if replaced:
+                features: Tensor = functional_call(self.trunk, replaced, x, tie_weights=False)
+            else:
+                features = self.trunk(x)
+        features = features.to(x.dtype)
+        return F.pad(features, (0, 1), value=1) if self.head_bias else features
 
     @contextmanager
     def fitting(self, task_ids: Iterable[int]) -> Iterator[None]:
         """Training mode, in which these tasks' running statistics are written, and no others."""
-        fitted = frozenset(task_ids)
+        fitted = frozenset(map(self.row, task_ids))
         self.fitted_tasks |= fitted
         with self._mode(training=True, fitting=fitted, probing=False):
             yield
@@ -164,20 +222,26 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def gather_statistics(
-        self, forward: Callable[[Tensor, int], Tensor], train: Split, task_id: int
+        self, forward: Callable[[Tensor, Any], Tensor], train: Split, task_id: int
     ) -> None:
         """Set a task's statistics to those that `forward` meets on its training images.
 
         Those seen during training would not do: dropout inflates their variance, and the weights
         and masks have moved on since. This draws no random numbers.
+
+        Outside the task scenario one set serves all tasks. It comes from the last images that were
+        trained on, since a method may see no more of the earlier tasks than it replays.
         """
         if not self.statistics.are_stored:
             return
-        sample = Split(train.x[:GATHERED_IMAGES], train.y[:GATHERED_IMAGES])
+        images = train.x[:GATHERED_IMAGES]
+        if self.recent_inputs:
+            images = torch.cat([*self.recent_inputs])[-GATHERED_IMAGES:]
+        sample = Split(images, images.new_empty(len(images)))
         with self._mode(training=False, fitting=frozenset(), probing=False):
             try:
                 for count, (x, _) in enumerate(sample.evaluation_batches(), 1):
-                    self._gathering = task_id, count
+                    self._gathering = self.row(task_id), count
                     forward(x.clone(), task_id)
             finally:
                 self._gathering = None
@@ -196,6 +260,12 @@ class Network(nn.Module):
         finally:
             self.training, self._fitting, self._probing = before
             self.trunk.train(self.training)
+
+    def _new_head(self, width: int, count: int) -> nn.Linear:
+        head = nn.Linear(width, count, bias=False)
+        if self._initialise_head:
+            self._initialise_head(head.weight.detach().zero_()[:, : width - self.head_bias])
+        return head
 
     def _feature_width(self) -> int:
         try:

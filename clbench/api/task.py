@@ -19,7 +19,7 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Images as uint8 (image, channel, height, width), on the device, with labels from 0."""
+    """Images as uint8 (image, channel, height, width), on the device, with their labels."""
 
     x: Tensor
     y: Tensor
@@ -51,17 +51,19 @@ class Split:
     def training_batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """One shuffled pass, with the benchmark's augmentation."""
         for indices in self._shuffled().split(self.batch_sizes(size)):
-            yield self._augmented(self.x[indices]), self.y[indices]
+            yield self.augmented(self.x[indices]), self.y[indices]
 
     def evaluation_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of equal size, since under `norm=batch` a small one would be judged unfairly."""
         count = max(1, round(len(self) / EVALUATION_BATCH))
         return zip(self.x.tensor_split(count), self.y.tensor_split(count), strict=True)
 
-    def _shuffled(self) -> Tensor:
-        return torch.randperm(len(self), device=self.y.device)
+    def joined(self, *others: "Split") -> "Split":
+        splits = [self, *others]
+        return replace(self, x=torch.cat([s.x for s in splits]), y=torch.cat([s.y for s in splits]))
 
-    def _augmented(self, x: Tensor) -> Tensor:
+    def augmented(self, x: Tensor) -> Tensor:
+        """Any images, cropped and mirrored at random as the benchmark asks."""
         if not (self.crop_padding or self.flip):
             return x
         count, _, height, width = x.shape
@@ -75,10 +77,15 @@ class Split:
         images = torch.arange(count, device=x.device)[:, None, None]
         return padded[images, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
 
+    def _shuffled(self) -> Tensor:
+        return torch.randperm(len(self), device=self.y.device)
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """Its labels count from 0 or, in the class scenario, on from those of the earlier tasks."""
+
     index: int
-    classes: tuple[int, ...]  # the global id of each label
+    classes: tuple[int, ...]  # the dataset's id of each of its classes
     train: Split
     validation: Split

@@ -1,6 +1,7 @@
 """The networks without shortcuts. In the papers' ones, no layer has a bias."""
 
 from collections import OrderedDict
+from typing import Literal
 
 import torch
 from torch import nn
@@ -8,13 +9,29 @@ from torch import nn
 from clbench.api.backbone import Backbone, Shape, Trunk
 from clbench.backbones.layers import Dropout, LocalResponseNorm, NormReluDropoutPool
 from clbench.core.errors import UsageError
+from clbench.core.settings import option
 
 
 class Mlp(Backbone):
     """Two hidden layers of 100."""
 
+    class Options(Backbone.Options):
+        width: int = option(100, "Units in each hidden layer.", ge=1, le=16384)
+        bias: bool = option(False, "Give the layers and the heads biases.")
+        init: Literal["torch", "xavier"] = option(
+            "torch", "The first weights: PyTorch's usual ones, or Xavier's with biases of 0."
+        )
+
+    options: Options
+
     def build(self, shape: Shape) -> Trunk:
-        return _trunk(shape, {}, (100, 100))
+        width, bias = self.options.width, self.options.bias
+        module = _trunk(shape, {}, (width, width), bias=bias).module
+        if self.options.init == "torch":
+            return Trunk(module, head_bias=bias)
+        for parameter in module.parameters():
+            (nn.init.xavier_uniform_ if parameter.ndim > 1 else nn.init.zeros_)(parameter)
+        return Trunk(module, head_bias=bias, initialise_head=nn.init.xavier_uniform_)
 
 
 class AlexNet(Backbone):
@@ -74,7 +91,12 @@ class SmallCnn(Backbone):
 
 
 def _trunk(
-    shape: Shape, layers: dict[str, nn.Module], widths: tuple[int, ...], regularised: bool = False
+    shape: Shape,
+    layers: dict[str, nn.Module],
+    widths: tuple[int, ...],
+    *,
+    regularised: bool = False,
+    bias: bool = False,
 ) -> Trunk:
     """The convolutional `layers`, then linear layers of these widths."""
     trunk = nn.Sequential(OrderedDict(layers, flatten=nn.Flatten())).eval()
@@ -86,7 +108,7 @@ def _trunk(
         ) from None
     for i, width in enumerate(widths, 1):
         after = [nn.BatchNorm1d(width), nn.ReLU(), Dropout(0.5)] if regularised else [nn.ReLU()]
-        trunk.add_module(f"fc{i}", nn.Linear(features, width, bias=False))
+        trunk.add_module(f"fc{i}", nn.Linear(features, width, bias=bias))
         trunk.add_module(f"after_fc{i}", nn.Sequential(*after))
         features = width
     return Trunk(trunk)

@@ -1,17 +1,18 @@
-"""The reduced ResNet-18 of Lopez-Paz and Ranzato (2017). No layer has a bias."""
+"""Residual networks for small images (He et al., 2016). No convolution has a bias."""
 
 import math
 from collections import OrderedDict
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from clbench.api.backbone import Backbone, Trunk
+from clbench.api.backbone import Backbone, Shape, Trunk
 from clbench.backbones.layers import Norm
 from clbench.core.settings import option
 
 
 class ReducedResNet18(Backbone):
-    """ResNet-18 with 20 channels in its first stage, pooled to 2×2."""
+    """ResNet-18 with 20 channels in its first stage, pooled to 2×2, as in GEM."""
 
     class Options(Backbone.Options):
         stem_stride: int = option(1, "The first convolution's stride. TRGP has 2 at 84 px.", ge=1)
@@ -19,13 +20,8 @@ class ReducedResNet18(Backbone):
     options: Options
     aliases = ("Reduced ResNet-18",)
 
-    def build(self, shape: tuple[int, int, int]) -> Trunk:
-        stem = _normed_convolution(shape[0], 20, 3, self.options.stem_stride, relu=True)
-        layers: OrderedDict[str, nn.Module] = OrderedDict(stem=stem)
-        channels = 20
-        for stage, width in enumerate([20, 40, 80, 160], 1):
-            layers[f"stage{stage}"] = nn.Sequential(Block(channels, width), Block(width, width))
-            channels = width
+    def build(self, shape: Shape) -> Trunk:
+        layers = _stages(shape, [20, 40, 80, 160], blocks=2, stride=self.options.stem_stride)
         # The window is 2 on a side of 4 or 6, and 4 on a side of 8 or 11, as in the papers' code.
         side = math.ceil(min(shape[1:]) / (8 * self.options.stem_stride))
         layers["pool"] = nn.AvgPool2d(2 ** max(side.bit_length() - 2, 0))
@@ -33,17 +29,65 @@ class ReducedResNet18(Backbone):
         return Trunk(nn.Sequential(layers))
 
 
+class FullResNet18(Backbone):
+    """ResNet-18 with 64 channels in its first stage and a 3×3 stem, as in Mammoth."""
+
+    aliases = ("Full ResNet-18",)
+
+    def build(self, shape: Shape) -> Trunk:
+        layers = _stages(shape, [64, 128, 256, 512], blocks=2)
+        return Trunk(nn.Sequential(OrderedDict(layers, pool=GlobalPool())), head_bias=True)
+
+
+class ResNet32(Backbone):
+    """ResNet-32 with 16, 32 and 64 channels, as iCaRL uses on CIFAR-100."""
+
+    def build(self, shape: Shape) -> Trunk:
+        layers = _stages(shape, [16, 32, 64], blocks=5, padded_shortcuts=True)
+        return Trunk(nn.Sequential(OrderedDict(layers, pool=GlobalPool())), head_bias=True)
+
+
+class GlobalPool(nn.Module):
+    """PyTorch's adaptive pool has no deterministic backward pass on CUDA."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean((2, 3))
+
+
+class PaddedShortcut(nn.Module):
+    """Every second pixel, and as many channels again of zeros."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, x.shape[1]))
+
+
 class Block(nn.Module):
-    def __init__(self, channels: int, width: int) -> None:
+    def __init__(self, channels: int, width: int, padded_shortcut: bool = False) -> None:
         super().__init__()
         stride = width // channels
         self.first = _normed_convolution(channels, width, 3, stride, relu=True)
         self.second = _normed_convolution(width, width, 3, 1)
-        self.shortcut = _normed_convolution(channels, width, 1, 2) if stride > 1 else nn.Identity()
+        self.shortcut: nn.Module = nn.Identity()
+        if stride > 1 and padded_shortcut:
+            self.shortcut = PaddedShortcut()
+        elif stride > 1:
+            self.shortcut = _normed_convolution(channels, width, 1, 2)
 
     def forward(self, x: Tensor) -> Tensor:
         out: Tensor = self.second(self.first(x))
         return out.add_(self.shortcut(x)).relu_()
+
+
+def _stages(
+    shape: Shape, widths: list[int], blocks: int, stride: int = 1, padded_shortcuts: bool = False
+) -> OrderedDict[str, nn.Module]:
+    channels = widths[0]
+    layers = OrderedDict(stem=_normed_convolution(shape[0], channels, 3, stride, relu=True))
+    for stage, width in enumerate(widths, 1):
+        first = Block(channels, width, padded_shortcuts)
+        others = (Block(width, width) for _ in range(blocks - 1))
+        layers[f"stage{stage}"], channels = nn.Sequential(first, *others), width
+    return layers
 
 
 def _normed_convolution(

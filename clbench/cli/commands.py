@@ -84,14 +84,19 @@ def list_registered(
     tables = []
     for heading, listings in groupby(clbench.available(kind), key=lambda listing: listing.kind):
         rows = [
-            (name, summary if origin == "clbench" else f"{summary} [{origin}]")
-            for _, name, origin, summary in listings
+            (
+                name,
+                ", ".join(scenarios),
+                summary if origin == "clbench" else f"{summary} [{origin}]",
+            )
+            for _, name, origin, summary, scenarios in listings
         ]
-        tables.append(tabulate(rows, [heading, ""], disable_numparse=True))
+        fits = "scenarios" if any(row[1] for row in rows) else ""
+        tables.append(tabulate(rows, [heading, fits, ""], disable_numparse=True))
     print(*tables, sep="\n\n")
 
 
-@with_flags(only=["dataset", "protocol", "backbone", "set", "config", "data_dir"])
+@with_flags(only=["dataset", "scenario", "protocol", "backbone", "set", "config", "data_dir"])
 def show(
     method: Annotated[str, typer.Argument(help="A name, or FILE.py[:Class].")], **options: Any
 ) -> None:
@@ -143,10 +148,11 @@ def new_method(name: Annotated[str, typer.Argument(help="The method's name.")]) 
 @with_flags(only=["set", "device"])
 def check(
     method: Annotated[str, typer.Argument(help="Comma-separated names, all, or FILE.py[:Class].")],
+    scenario: Annotated[str | None, typer.Option(help="In place of all that it declares.")] = None,
     **options: Any,
 ) -> None:
     """Test that a method keeps the contract, and say what to change if it does not."""
-    findings = clbench.check(method, **options)
+    findings = clbench.check(method, scenario=scenario, **options)
     for name, own in groupby(findings, key=lambda finding: finding.method):
         print(name)
         for _, number, statement, outcome, detail in own:

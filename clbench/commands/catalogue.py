@@ -19,6 +19,7 @@ class Listing(NamedTuple):
     name: str
     origin: str
     summary: str
+    scenarios: tuple[str, ...] = ()  # that a method or a dataset fits
 
 
 class Setting(NamedTuple):
@@ -47,11 +48,14 @@ def available(kind: str | None = None) -> list[Listing]:
     listings = []
     for name in [name for name in wanted if name in kinds]:
         for point in kinds[name].points:
+            origin = registry.origin(point)
             try:
-                summary = _summary(kinds[name].get(point.name).cls)
+                prefix = f"{origin}:" if origin == registry.BUILT_IN else ""
+                cls = kinds[name].get(prefix + point.name).cls
+                summary, scenarios = _summary(cls), tuple(getattr(cls, "scenarios", ()))
             except UsageError as error:
-                summary = f"Unusable: {error}".splitlines()[0]
-            listings.append(Listing(name, point.name, registry.origin(point), summary))
+                summary, scenarios = f"Unusable: {error}".splitlines()[0], ()
+            listings.append(Listing(name, point.name, origin, summary, scenarios))
     for name, (origin, file) in papers.installed().items() if "papers" in wanted else ():
         try:
             paper = papers.read(file)
@@ -67,7 +71,11 @@ def show(method: Any, **options: Any) -> Description:
 
     The keywords are those of `run`.
     """
-    setup, *others = setups(RunOptions.load(methods=[method], **options))
+    request = RunOptions.load(methods=[method], **options)
+    if "scenario" not in request.model_fields_set and str(method).lower() != "all":
+        fits = registry.method(method).cls.scenarios
+        request = request.model_copy(update={"scenario": "task" if "task" in fits else fits[0]})
+    setup, *others = setups(request)
     if others:
         raise UsageError("show takes one method, one dataset and one value for each option.")
     values = setup.values()
@@ -77,8 +85,9 @@ def show(method: Any, **options: Any) -> Description:
         for key, source in part.sources.items()
     ]
     title = (
-        f"{setup.method.name} on {setup.testbed.dataset.name}, protocol {setup.request.protocol},"
-        f" backbone {setup.testbed.backbone.name}\n{_summary(setup.method.cls)}"
+        f"{setup.method.name} on {setup.testbed.dataset.name}, protocol {request.protocol},"
+        f" backbone {setup.testbed.backbone.name}, scenario {request.scenario}\n"
+        f"{_summary(setup.method.cls)}"
     )
     return Description(title, setup.method.cls.citation, settings)
 

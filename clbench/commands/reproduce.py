@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from clbench.commands.report import match_names
 from clbench.commands.run import complete
-from clbench.core.errors import log
+from clbench.core.errors import UsageError, log
 from clbench.core.identity import CONDITIONS, SHARED_SETTINGS, differing, grouped
 from clbench.core.names import spelling
 from clbench.core.text import assignment, assignments, labelled
@@ -91,7 +91,7 @@ def _wanted(paper: Paper, cells: Sequence[Cell], request: RunOptions) -> Iterato
 
 def _with_setups(wanted: Sequence[_Wanted], request: RunOptions) -> Iterator[tuple[_Wanted, Setup]]:
     """The paper's options, under those that the user gave."""
-    methods = tuple(dict.fromkeys(each.method for each in wanted))
+    methods = {each.method: registry.built_in(each.method) for each in wanted}
     user_set = {spelling(given.key) for given in request.assignments}
 
     def shared_options(each: _Wanted) -> dict[str, Any]:
@@ -103,18 +103,25 @@ def _with_setups(wanted: Sequence[_Wanted], request: RunOptions) -> Iterator[tup
             for key, value in published.set.items()
             if key.startswith(SHARED_SETTINGS) and spelling(key) not in user_set
         }
-        named = {"methods": methods, "dataset": (each.dataset,), "set": settings | request.set}
-        return options | named
+        return options | {"dataset": (each.dataset,), "set": settings | request.set}
 
     for alike in grouped(wanted, lambda each: repr(shared_options(each))).values():
-        own = request.model_copy(update=shared_options(alike[0]))
-        tasks = own.tasks or setups(own.model_copy(update={"chosen_task": 0}))[0].tasks
+        # The methods of all cells take part, so that the user's --set can address any.
+        own = request.model_copy(
+            update=shared_options(alike[0]) | {"methods": (*methods.values(),)}
+        )
+        from_first_task = setups(own.model_copy(update={"chosen_task": 0}), skip_misfits=True)
+        tasks = own.tasks or max((setup.tasks for setup in from_first_task), default=1)
         if own.chosen_task >= tasks and "chosen_task" not in request.model_fields_set:
             continue  # the user's runs end before this cell's task
-        by_method = grouped(setups(own), lambda setup: setup.method.name)
+        by_method = grouped(setups(own, skip_misfits=True), lambda setup: setup.method.name)
         for each in alike:
-            for setup in by_method[registry.method(each.method).name]:
+            if (name := registry.method(methods[each.method]).name) not in by_method:
+                raise UsageError(f"{name} does not fit the {own.scenario} scenario of its cell.")
+            for setup in by_method[name]:
                 free = {k: v for k, v in each.settings.items() if not _is_users(setup, k)}
+                if _is_users(setup, "epochs"):  # which the paper's count of steps would override
+                    free.pop("steps", None)
                 yield each, setup.changed(free, "the paper")
 
 
@@ -125,7 +132,8 @@ def _targets(
 
     def place(pair: tuple[_Wanted, Setup]) -> tuple[str, ...]:
         (cell, method, *_), setup = pair
-        return cell.experiment, setup.testbed.dataset.name, cell.metric, method
+        dataset, scenario = setup.testbed.dataset.name, setup.request.scenario
+        return cell.experiment, dataset, scenario, cell.metric, method
 
     for alike in grouped(pairs, place).values():
         published = [e.settings | {"chosen_task": e.published.chosen_task} for e, _ in alike]
@@ -155,7 +163,10 @@ def _target(wanted: _Wanted, setup: Setup, jobs: list[Job], varied: Sequence[str
     ]
     if not wanted.has_figures:
         departures = [f"it has no figures for {testbed.dataset.name}"]
-    is_own = wanted.has_figures and all(ours[key] == (theirs | settings).get(key) for key in varied)
+    stated = (theirs | settings).items()
+    is_own = wanted.has_figures and all(
+        ours[key] == value for key, value in stated if key in varied
+    )
     return Target(
         experiment=cell.experiment,
         label=labelled(wanted.method, assignments({key: ours[key] for key in varied})),

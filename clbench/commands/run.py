@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clbench.launchers import squeue
-from clbench.launchers.launch import launch, require_launchable
+from clbench.launchers.launch import launch, require_launchable, without_misfits
 from clbench.launchers.trackers import Callback
 from clbench.planning.jobs import Job, in_order, plan
 from clbench.planning.request import RunOptions
@@ -27,6 +27,8 @@ def run(*, isolate: bool = False, callback: Callback | None = None, **options: A
     if not request.dry_run:
         require_launchable(wanted, request, isolate=isolate)
     jobs = in_order(plan(wanted, prepare=not request.dry_run).values())
+    if all(job.spec.fingerprint for job in jobs):  # a dry run may have no data to build on
+        jobs = without_misfits(jobs) or jobs
     return complete(jobs, request, isolate=isolate, callback=callback)
 
 

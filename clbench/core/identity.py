@@ -17,6 +17,10 @@ NUMERICS_VERSION_WITH_STATISTICS = 2  # of runs that store batch norm's statisti
 SHARED_SETTINGS = ("data.", "backbone.")  # how the keys start that all methods of a table share
 
 Level = Literal["table", "row", "run"]
+# What a test image comes with and is asked: its task and its class there, its class within a
+# task that is not named, or its class among those of all tasks.
+Scenario = Literal["task", "domain", "class"]
+SCENARIOS: tuple[Scenario, ...] = ("task", "domain", "class")
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -50,7 +54,7 @@ class RunSpec(Record):
     backbone: Annotated[str, SetsApart("table", "backbone")]
     seed: Annotated[NonNegativeInt, SetsApart("run")]
     tasks: Annotated[PositiveInt, SetsApart("table", "tasks")]
-    scenario: Annotated[str, SetsApart("table", label="scenario")] = "task"
+    scenario: Annotated[str, SetsApart("table", "scenario")] = "task"
     # None for a method that does not depend on it.
     chosen_task: Annotated[NonNegativeInt | None, SetsApart("row", "chosen_task")] = None
     precision: Annotated[str, SetsApart("row", "precision", "precision")] = "fp32"
@@ -91,8 +95,17 @@ class RunSpec(Record):
         return json.dumps([own, self.settings_at("table")], sort_keys=True)
 
     @property
+    def benchmark(self) -> str:
+        """The dataset, with any scenario but the usual one."""
+        return (
+            self.dataset
+            if self.scenario == "task"
+            else f"{self.scenario}-incremental {self.dataset}"
+        )
+
+    @property
     def label(self) -> str:
-        return f"{self.method} on {self.dataset}, seed {self.seed}"
+        return f"{self.method} on {self.benchmark}, seed {self.seed}"
 
     @property
     def options(self) -> dict[str, Any]:
@@ -148,7 +161,7 @@ def variants_by_group(specs: Iterable[RunSpec]) -> dict[str, str]:
     """Outside any table, what sets each row apart from those of its method and benchmark."""
     variants = {}
     distinct = {spec.group: spec for spec in specs}.values()
-    for alike in grouped(distinct, lambda s: (s.method, s.dataset, s.protocol)).values():
+    for alike in grouped(distinct, lambda s: (s.method, s.benchmark, s.protocol)).values():
         details = [s.options | s.details("table") | s.details("row") for s in alike]
         for spec, own in zip(alike, differing(details), strict=True):
             variants[spec.group] = assignments(own)

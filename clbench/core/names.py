@@ -19,8 +19,8 @@ def folded(name: str) -> str:
 
 
 def spelling(name: str) -> str:
-    """Letters and digits alone, so that `A-GEM` matches `agem`."""
-    return re.sub(r"[\W_]", "", folded(name))
+    """Letters and digits alone, so that `A-GEM` matches `agem`, and `DER++` matches `derpp`."""
+    return re.sub(r"[\W_]", "", folded(name).replace("+", "p"))
 
 
 def match(

@@ -50,7 +50,9 @@ class History(BaseModel):
     """What a run has measured so far. It is part of the checkpoint, and then of the result."""
 
     accuracy: Matrix = []  # row i: the percent correct on tasks 0..i after task i
-    validation_accuracy: Matrix = []
+    validation_accuracy: Matrix = []  # all None, for a run with no validation data
+    # In the class scenario, the accuracy when the classes of the other tasks are shut out.
+    masked_accuracy: Matrix = []
     per_task: list[TaskCost] = []
     events: list[Event] = []  # each has a `kind` and the `task` that was being learned
     curves: list[Curve] = []
@@ -82,7 +84,8 @@ class RunResult(History, RunSpec):
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        for matrix in (self.accuracy, self.validation_accuracy):
+        masked = self.masked_accuracy or self.accuracy
+        for matrix in (self.accuracy, self.validation_accuracy, masked):
             if not matrix or [len(row) for row in matrix] != list(range(1, self.tasks + 1)):
                 raise ValueError(f"an accuracy matrix does not cover {self.tasks} tasks")
         if self.departures and not self.settings.keys() >= set(self.departures):

@@ -32,6 +32,13 @@ def option(default: Any, meaning: str, **limits: Any) -> Any:
     return Field(default, description=meaning, **limits)
 
 
+def listed(value: Any) -> Any:
+    """A list from comma-separated text, or from one value."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value if value is None or isinstance(value, list | tuple | range) else [value]
+
+
 @dataclass(frozen=True)
 class Between:
     """A range for `clbench tune` to search: of whole numbers, if both ends are."""
@@ -60,6 +67,7 @@ class Preset:
         **values: Any,
     ) -> None:
         self.protocol = protocol
+        self.scenarios: tuple[str, ...] = ()
         self.needs_pretrained, self.suits_batch_norm = False, True
         self.datasets = (datasets,) if isinstance(datasets, str) else tuple(datasets)
         self.assignments = [Assignment(key, value, source) for key, value in values.items()]
@@ -75,6 +83,10 @@ class Preset:
         preset = cls(source, protocol, **values)
         preset.needs_pretrained, preset.suits_batch_norm = True, batch_norm
         return preset
+
+    def only_in(self, *scenarios: str) -> Self:
+        self.scenarios = scenarios
+        return self
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,19 @@
 
 from clbench.data.benchmark import Benchmark, Images, TaskData, TaskPlan
 from clbench.data.canonical import Copy, OtherDataset, Prepared
+from clbench.data.classes import ClassOptions, ClassOrder, ClassSplit
 from clbench.data.downloads import Download
 from clbench.data.entry import Entry
 from clbench.data.memory import from_dataset, from_tensors
 from clbench.data.pictures import Example
 from clbench.data.source import Source
-from clbench.data.split import Normalisation, SplitBenchmark
+from clbench.data.split import Normalisation, SplitBenchmark, SplitOptions
 
 __all__ = [
     "Benchmark",
+    "ClassOptions",
+    "ClassOrder",
+    "ClassSplit",
     "Copy",
     "Download",
     "Entry",
@@ -21,6 +25,7 @@ __all__ = [
     "Prepared",
     "Source",
     "SplitBenchmark",
+    "SplitOptions",
     "TaskData",
     "TaskPlan",
     "from_dataset",

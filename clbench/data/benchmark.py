@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from clbench.core.identity import SCENARIOS
 from clbench.core.provenance import Plugin
 from clbench.core.settings import Settings
 
@@ -43,6 +44,8 @@ class Benchmark(Plugin, Generic[OptionsT]):
     Options: ClassVar[type[Settings]] = Settings
     version: ClassVar[int] = 1  # raise it when the same data and seed would give other tasks
     aliases: ClassVar[tuple[str, ...]] = ()
+    scenarios: ClassVar[tuple[str, ...]] = SCENARIOS  # those that have a meaning on it
+    presets_of: ClassVar[str | None] = None  # a like benchmark, whose presets serve this one too
     backbone: str = "resnet18"
     crop_padding: int = 0  # training batches are padded by this much and cropped at random
     flip: bool = False  # and mirrored at random
@@ -62,6 +65,10 @@ class Benchmark(Plugin, Generic[OptionsT]):
     def shape(self) -> tuple[int, int, int]:
         """Channels, height and width. Known before the data is prepared."""
         raise NotImplementedError
+
+    @property
+    def has_validation(self) -> bool:
+        return True
 
     def fingerprint(self) -> str | None:
         """Identifies the data by its content. None until it is prepared."""

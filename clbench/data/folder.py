@@ -12,15 +12,16 @@ from clbench.core.names import natural_order
 from clbench.core.settings import option
 from clbench.data import layout
 from clbench.data.canonical import Copy
+from clbench.data.classes import ClassOptions
 from clbench.data.depth import Deep, Scale, common_scale
 from clbench.data.entry import DiskFolder, Entry, reading
 from clbench.data.limits import BYTES, FILES
-from clbench.data.own import OwnBenchmark, OwnOptions, OwnSource
+from clbench.data.own import OwnBenchmark, OwnSource
 from clbench.data.pictures import Pixels, deep_images, read_images
 from clbench.data.source import Source
 
 
-class FolderOptions(OwnOptions):
+class FolderOptions(ClassOptions):
     image_size: int = option(32, "Images are resized to a square of this side.", ge=16, le=1024)
 
 

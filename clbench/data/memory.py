@@ -11,11 +11,12 @@ from PIL import Image
 
 from clbench.core.errors import UsageError
 from clbench.data.canonical import Prepared, arrange
+from clbench.data.classes import ClassOptions
 from clbench.data.depth import common_scale, deep_values, on_full_range
 from clbench.data.entry import reading
 from clbench.data.importing import announce
 from clbench.data.manifest import Manifest
-from clbench.data.own import OwnBenchmark, OwnOptions, OwnSource
+from clbench.data.own import OwnBenchmark, OwnSource
 from clbench.data.pictures import Example, Pixels, Scaling, to_pixels
 from clbench.data.source import Source
 
@@ -23,8 +24,8 @@ _SMALLEST_FOR_RESNET = 16
 _DIMMEST_FLOATS = 16 / 255
 
 
-class MemoryBenchmark(OwnBenchmark[OwnOptions]):
-    Options = OwnOptions
+class MemoryBenchmark(OwnBenchmark[ClassOptions]):
+    Options = ClassOptions
     data: Prepared
 
     def prepare(self, paths: Sequence[Path] = ()) -> None:

@@ -5,10 +5,13 @@ from functools import cached_property
 from hashlib import sha256
 from itertools import product
 from pathlib import Path
+from typing import Annotated, ClassVar
 
 import numpy as np
+from pydantic import BeforeValidator
 
 from clbench.core.errors import DamagedFile, UsageError, log
+from clbench.core.settings import Settings, option
 from clbench.core.text import some
 from clbench.data import cache, importing
 from clbench.data.benchmark import Benchmark, Images, OptionsT, TaskData, TaskPlan
@@ -19,8 +22,17 @@ from clbench.data.source import Source
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean, and its std
 
-_VALIDATION_SHARE = 0.1
 _VALUES_MEASURED = 4_000_000
+
+
+def _none_is_zero(share: object) -> object:
+    return 0 if share is None else share
+
+
+class SplitOptions(Settings):
+    validation: Annotated[float, BeforeValidator(_none_is_zero)] = option(
+        0.1, "The share of each class's training images held out for validation.", ge=0, le=0.5
+    )
 
 
 class SplitBenchmark(Benchmark[OptionsT]):
@@ -29,7 +41,12 @@ class SplitBenchmark(Benchmark[OptionsT]):
     Classes are numbered through `sources` in turn. A subclass sets `sources` and `task_count`.
     """
 
+    Options: ClassVar[type[Settings]] = SplitOptions
     sources: Sequence[Source]
+
+    @property
+    def has_validation(self) -> bool:
+        return self._validation_share > 0
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -37,6 +54,9 @@ class SplitBenchmark(Benchmark[OptionsT]):
 
     def class_order(self, seed: int) -> Sequence[int]:
         return range(sum(source.class_count for source in self.sources))
+
+    def task_classes(self, seed: int) -> list[Labels]:
+        return np.array_split(np.array(self.class_order(seed), np.int64), self.task_count)
 
     def normalisation(self, task: int) -> Normalisation | None:
         """Published values. With None, they are measured on the source's training images."""
@@ -81,7 +101,7 @@ class SplitBenchmark(Benchmark[OptionsT]):
     def plan(self, seed: int) -> list[TaskPlan]:
         plans = []
         measured: dict[Source, Normalisation] = {}
-        for task, classes in enumerate(self._tasks(seed)):
+        for task, classes in enumerate(self.task_classes(seed)):
             source, own_labels = self._locate(classes)
             data = self._data(source)
             published = self.normalisation(task)
@@ -93,7 +113,7 @@ class SplitBenchmark(Benchmark[OptionsT]):
         return plans
 
     def load(self, seed: int, task: int) -> TaskData:
-        source, own_labels = self._locate(self._tasks(seed)[task])
+        source, own_labels = self._locate(self.task_classes(seed)[task])
         data = self._data(source)
         in_task = np.full(len(data.class_names), -1, np.int64)
         in_task[own_labels] = range(len(own_labels))
@@ -103,11 +123,13 @@ class SplitBenchmark(Benchmark[OptionsT]):
             chosen = (labels >= 0) & allowed
             return Images(self.transform(data.take(part, chosen), task), labels[chosen])
 
-        held = _validation(data.train.labels, own_labels, seed)
+        held = _validation(data.train.labels, own_labels, self._validation_share, seed)
         return TaskData(images(data.train, ~held), images(data.train, held), images(data.test))
 
-    def _tasks(self, seed: int) -> list[Labels]:
-        return np.array_split(np.array(self.class_order(seed), np.int64), self.task_count)
+    @property
+    def _validation_share(self) -> float:
+        options = self.options if isinstance(self.options, SplitOptions) else SplitOptions()
+        return options.validation
 
     def _locate(self, classes: Labels) -> tuple[Source, Labels]:
         """The source that holds `classes`, and its own labels for them."""
@@ -163,12 +185,12 @@ def _joined(fingerprints: Sequence[str]) -> str:
     return joined if len(fingerprints) == 1 else sha256(joined.encode()).hexdigest()
 
 
-def _validation(labels: Labels, classes: Labels, seed: int) -> Mask:
+def _validation(labels: Labels, classes: Labels, share: float, seed: int) -> Mask:
     held = np.zeros(len(labels), bool)
-    for label in classes:
+    for label in classes if share else ():
         # RandomState's stream is frozen, which a Generator's is not.
         rows = np.random.RandomState([seed, label]).permutation(np.flatnonzero(labels == label))
-        held[rows[: max(1, round(_VALIDATION_SHARE * len(rows)))]] = True
+        held[rows[: max(1, round(share * len(rows)))]] = True
     return held
 
 

@@ -18,6 +18,7 @@ from clbench.core.randomness import seed_stream, seeded
 from clbench.core.settings import validate
 from clbench.data.benchmark import TaskPlan
 from clbench.engine import machine
+from clbench.engine.scoring import logits_of
 from clbench.planning import registry
 from clbench.planning.devices import choose_device
 from clbench.planning.setups import BACKBONE, instance, section
@@ -52,6 +53,9 @@ class Model:
             [plan.mean for plan in plans],
             [plan.std for plan in plans],
             backbone=spec.backbone,
+            scenario=spec.scenario,
+            shared_head=backbone.options.shared_head,
+            future_classes=backbone.options.future_classes,
             per_task_norm=backbone.options.norm == "per_task",
             bf16=spec.precision == "bf16",
         )
@@ -64,8 +68,11 @@ class Model:
         return [plan.class_names for plan in self._plans[: self._spec.tasks]]
 
     @torch.no_grad()
-    def predict(self, images: Any, task_id: int) -> Tensor:
-        """Logits for a uint8 tensor or array of (image, channel, height, width)."""
+    def predict(self, images: Any, task_id: int | None = None) -> Tensor:
+        """Logits for a uint8 tensor or array of (image, channel, height, width).
+
+        Only a model of the task scenario takes a `task_id`.
+        """
         network = self.method.network
         x = torch.as_tensor(images, device=network.device)
         if x.dtype != torch.uint8 or x.shape[1:] != network.shape:
@@ -73,16 +80,26 @@ class Model:
                 f"give uint8 images of shape (N, {str(network.shape)[1:]},"
                 f" not {x.dtype} of {tuple(x.shape)}."
             )
-        if not 0 <= task_id < self._spec.tasks:
-            raise UsageError(f"this model has learned tasks 0 to {self._spec.tasks - 1}.")
+        if not network.knows_task and task_id is not None:
+            raise UsageError(f"a model of the {self._spec.scenario} scenario takes no task_id.")
+        if network.knows_task and (task_id is None or not 0 <= task_id < self._spec.tasks):
+            raise UsageError(
+                f"give a task_id: this model has learned tasks 0 to {self._spec.tasks - 1}."
+            )
         if len(x) == 1 and network.depends_on_batch:
             raise UsageError(f"this model {_NEEDS_STATISTICS}")
-        return self.method.predict(x.clone(), task_id)
+        return logits_of(self.method, x.clone(), task_id)
 
-    def classify(self, images: Any, task_id: int) -> list[str]:
-        """The name of each image's class."""
+    def classify(self, images: Any, task_id: int | None = None) -> list[str]:
+        """The name of each image's class. In the domain scenario, of all that share its label."""
         labels = self.predict(images, task_id).argmax(1).tolist()
-        return [self.class_names[task_id][label] for label in labels]
+        if task_id is not None:
+            names = list(self.class_names[task_id])
+        elif self._spec.scenario == "class":
+            names = [name for task in self.class_names for name in task]
+        else:
+            names = [" or ".join(dict.fromkeys(n)) for n in zip(*self.class_names, strict=True)]
+        return [names[label] for label in labels]
 
 
 def backbone_of(spec: RunSpec) -> Backbone:
@@ -96,7 +113,8 @@ def stored(model: Model) -> dict[str, Any]:
     method = model.method
     unsaved = [] if method.traits.stores_weights else [f"trunk.{n}" for n in method.network.layers]
     tensors = method.network.state_dict()
-    return {
+    carried = method.network.optimizer_state
+    return ({"optimizer": carried} if carried else {}) | {
         "network": {name: tensor for name, tensor in tensors.items() if name not in unsaved},
         "state": method.state,
         "spec": model._spec.model_dump(),
@@ -113,16 +131,18 @@ def _sample_logits(model: Model) -> Tensor:
     """On fixed noise. They show whether the code that loads a model predicts as it did."""
     with seeded(0):
         noise = torch.randint(256, (2, *model.method.network.shape), dtype=torch.uint8)
-        return torch.cat([model.predict(noise, task) for task in range(model._spec.tasks)], 1)
+        task_ids = range(model._spec.tasks) if model.method.network.knows_task else [None]
+        return torch.cat([model.predict(noise, task_id) for task_id in task_ids], 1)
 
 
 def restore(model: Model, saved: dict[str, Any]) -> None:
     network = model.method.network
     if network.depends_on_batch and "statistics.0" in saved["network"]:
-        network.statistics.store(len(network.heads), network.device)
+        network.statistics.store(len(network.mean), network.device)
     tensors = network.state_dict()
     tensors.update(saved["network"])  # `|` would drop the layer versions that batch norm reads
     network.load_state_dict(tensors)
+    network.optimizer_state = saved.get("optimizer", {})
     model.method.state = saved["state"]
 
 
@@ -142,11 +162,16 @@ def load_model(
     spec = RunSpec.model_validate(saved["spec"])
     if not (method or registry.METHODS.named(spec.method)):
         raise UsageError(f"{spec.method} is not installed. Give its file or class as `method`.")
-    found = registry.method(method or spec.method)
+    own_code = spec.source_hash is not None
+    found = registry.method(method or (spec.method if own_code else registry.built_in(spec.method)))
     plans = [TaskPlan(**plan) for plan in saved["plans"]]
     with machine.reproducible(target), blaming(f"{found.origin} cannot load {file}"):
         model = Model(found.cls, spec, saved["shape"], plans, target)
+        may_be_namesake = own_code and not (method or found.code)
+        if may_be_namesake and not model.method.state.keys() <= saved["state"].keys():
+            raise UsageError(f"another {spec.method} trained it. Give that file as `method`.")
         restore(model, saved)
+        model.method.network.outputs.tasks_seen = spec.tasks
         if (then := saved.get("sample_logits")) is not None:
             gap = (_sample_logits(model) - then).norm()
             if gap > _ROUNDING[spec.precision] * then.norm():

@@ -1,14 +1,12 @@
 """One run: the task loop, the clocks, and the only place that holds test data."""
 
 import json
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 import torch._dynamo  # the first optimiser would import it, on the clock
-from torch import Tensor
 
 from clbench.api.task import Split, Task
 from clbench.core.errors import DamagedFile, RunError, catching_exit, describe
@@ -16,12 +14,12 @@ from clbench.core.files import set_aside
 from clbench.core.identity import RunSpec
 from clbench.core.monitor import Monitor, monitoring
 from clbench.core.randomness import seed_stream
-from clbench.core.results import Curve, Event, History, RunResult, TaskCost
+from clbench.core.results import Curve, Event, History, Matrix, RunResult, TaskCost
 from clbench.core.settings import validate
 from clbench.data.benchmark import Images
 from clbench.engine import machine
 from clbench.engine.model import Model, restore, stored
-from clbench.kit.loop import evaluate
+from clbench.engine.scoring import accuracies
 from clbench.planning import registry
 from clbench.planning.jobs import Job
 from clbench.planning.setups import DATA, section
@@ -74,11 +72,13 @@ class Run:
         self.history = History.model_validate_json(saved["history"])
         if hardware not in self.history.hardware.split(" and "):
             self.history.hardware += f" and {hardware}"
+        self.method.network.outputs.tasks_seen = self.learned
         for index in range(self.learned):
             self.load(index)
 
     def load(self, index: int) -> Task:
-        train, validation, test = map(self._on_device, self.benchmark.load(self.spec.seed, index))
+        data = self.benchmark.load(self.spec.seed, index)
+        train, validation, test = (self._on_device(images, index) for images in data)
         self._held_out[index] = validation, test
         train = replace(train, crop_padding=self.benchmark.crop_padding, flip=self.benchmark.flip)
         # A copy, so that a method that edits its data in place cannot change its own scores.
@@ -89,19 +89,20 @@ class Run:
         """Learn the next task, or all of them for a joint method, then test on those learned."""
         first, joint = self.learned, self.method.traits.joint
         end = self.spec.tasks if joint else first + 1
+        self.method.network.outputs.tasks_seen = end
         try:
             with catching_exit():
                 cost = self._learn([self.load(index) for index in range(first, end)])
                 self._settle(range(first, end))
-                validation, test = zip(*map(self._accuracies, range(end)), strict=True)
+                validations, tests = zip(*map(self._held_out.__getitem__, range(end)), strict=True)
+                validation = accuracies(self.method, validations) if all(validations) else None
+                test = accuracies(self.method, tests)
         except Exception as error:
             raise RunError(f"task {first}: {describe(error)}") from error
-        for matrix, row in (
-            (self.history.accuracy, test),
-            (self.history.validation_accuracy, validation),
-        ):
-            matrix.extend([None] * length for length in range(first + 1, end))
-            matrix.append(list(row))
+        _add_row(self.history.accuracy, test.plain)
+        _add_row(self.history.validation_accuracy, validation.plain if validation else [None] * end)
+        if test.masked:
+            _add_row(self.history.masked_accuracy, test.masked)
         self.history.per_task.append(cost)
 
     def make_independent_of_the_batch(self) -> None:
@@ -164,15 +165,21 @@ class Run:
     def _settle(self, new_tasks: Iterable[int]) -> None:
         """Ready the network for testing, however the method trained it."""
         network = self.method.network.eval()
-        if network.statistics.are_stored:
+        if network.statistics.are_stored and network.knows_task:
             self._gather_statistics(network.fitted_tasks | (network.probed_tasks & {*new_tasks}))
+        elif network.statistics.are_stored and network.recent_inputs:
+            self._gather_statistics([max(new_tasks)])
+        network.recent_inputs.clear()
         network.fitted_tasks.clear()
         network.probed_tasks.clear()
 
     def _gather_statistics(self, task_ids: Iterable[int]) -> None:
         for index in sorted(task_ids):
-            train = self._on_device(self.benchmark.load(self.spec.seed, index).train)
-            self.method.network.gather_statistics(self.method.predict, train, index)
+            train = self._on_device(self.benchmark.load(self.spec.seed, index).train, index)
+            self.method.network.gather_statistics(self._predict, train, index)
+
+    def _predict(self, x: torch.Tensor, task_id: int) -> torch.Tensor:
+        return self.method.predict(x, task_id if self.method.network.knows_task else None)
 
     def _record(self, report: Event) -> None:
         report = report | {"task": self.learned}
@@ -184,25 +191,18 @@ class Run:
             self.history.events.append(report["event"] | {"task": self.learned})
         self.listen(report)
 
-    def _accuracies(self, index: int) -> list[float]:
-        scores = [evaluate(self._logits, split, index) for split in self._held_out[index]]
-        if not all(math.isfinite(score.loss) for score in scores):
-            raise RunError(f"`predict` gave logits that are not finite for task {index}.")
-        return [score.accuracy for score in scores]
-
-    def _logits(self, x: Tensor, task_id: int) -> Tensor:
-        logits, wanted = self.method.predict(x, task_id), (len(x), len(self.plans[task_id].classes))
-        found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-        if found != wanted:
-            raise RunError(
-                f"`predict` gave {found} for {wanted[0]} images of task {task_id}, which has"
-                f" {wanted[1]} classes. It must give a tensor of {wanted}."
-            )
-        return logits
-
-    def _on_device(self, images: Images) -> Split:
+    def _on_device(self, images: Images, index: int) -> Split:
         x = torch.tensor(images.pixels, device=self.device).permute(0, 3, 1, 2)
-        return Split(x, torch.tensor(images.labels, device=self.device, dtype=torch.int64))
+        y = torch.tensor(images.labels, device=self.device, dtype=torch.int64)
+        if self.spec.scenario == "class":
+            y += self.method.network.outputs.of(index).start
+        return Split(x, y)
+
+
+def _add_row(matrix: Matrix, row: Sequence[float | None]) -> None:
+    """A joint method has only the last row."""
+    matrix.extend([None] * length for length in range(len(matrix) + 1, len(row)))
+    matrix.append(list(row))
 
 
 def _as_json(event: Event) -> Event:

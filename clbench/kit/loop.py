@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from statistics import fmean
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,13 +16,9 @@ from clbench.api.training import Training
 from clbench.core import monitor
 from clbench.core.errors import RunError
 from clbench.core.text import labelled
+from clbench.kit.schedule import UNSCORED, Schedule, Score, new_optimizer
 
 Forward = Callable[[Tensor, int], Tensor]
-
-
-class Score(NamedTuple):
-    loss: float
-    accuracy: float  # percent
 
 
 def fit(
@@ -33,6 +30,7 @@ def fit(
     forward: Forward | None = None,
     loss: Callable[[Batch], Tensor] | None = None,
     adjust: Callable[[], None] | None = None,
+    after_step: Callable[[], None] | None = None,
     after_epoch: Callable[[], None] | None = None,
     label: str = "",
 ) -> Score:
@@ -42,16 +40,22 @@ def fit(
     forward: logits from `(x, task_id)`, for training and validation; by default the network.
     loss: the loss of a batch; by default the cross-entropy of `forward`.
     adjust: edits the gradients before each step.
+    after_step: runs after each step.
     after_epoch: runs between the epoch's last step and its validation.
     label: tells this call from others in the progress display and the stored curves.
     """
     tasks = [task] if isinstance(task, Task) else list(task)
+    task_ids = [each.index for each in tasks]
+    if len(tasks) > 1 and not network.knows_task:
+        tasks = [_joined(tasks)]
+    options, steps_left = _in_epochs(options.for_loop(), tasks)
     logits = forward or network.forward
     batch_loss = loss or (lambda batch: F.cross_entropy(logits(batch.x, batch.task_id), batch.y))
-    trained = list(_everything(network, tasks, options) if parameters is None else parameters)
-    optimizer = _optimizer(trained, options)
+    trained = list(trainable(network, task_ids, options) if parameters is None else parameters)
+    optimizer = new_optimizer(network, trained, options)
     schedule = Schedule(options)
-    kept = trained + [rows[t.index] for rows in network.statistics.buffers() for t in tasks]
+    kept = trained + [s[network.row(t.index)] for s in network.statistics.buffers() for t in tasks]
+    validates = all(len(each.validation) for each in tasks)
     best: list[Tensor] = []
     losses: list[float] = []
     scores: list[Score] = []
@@ -61,14 +65,18 @@ def fit(
         optimizer.param_groups[0]["lr"] = schedule.lr
         step_losses = []
         with network.probing(dropout=True):
-            for batch in _epoch(tasks, options.batch_size):
-                optimizer.zero_grad()
+            for batch in islice(_epoch(tasks, options.batch_size), steps_left):
+                for parameter in trained:  # `zero_grad` costs a tenth of a small step
+                    parameter.grad = None
                 value = batch_loss(batch)
                 value.backward(inputs=trained)
                 if adjust:
                     adjust()
                 optimizer.step()
+                if after_step:
+                    after_step()
                 step_losses.append(value.detach())
+        steps_left = steps_left and steps_left - len(step_losses)
         optimizer.zero_grad()
         if after_epoch:
             after_epoch()
@@ -77,10 +85,10 @@ def fit(
 
         # The epoch's only reads from the device.
         losses.append(torch.stack(step_losses).mean().item())
-        by_task = [evaluate(logits, t.validation, t.index) for t in tasks]
-        scores.append(Score(*map(fmean, zip(*by_task, strict=True))))
+        by_task = [evaluate(logits, t.validation, t.index) for t in tasks if validates]
+        scores.append(Score(*map(fmean, zip(*by_task, strict=True))) if validates else UNSCORED)
         weight_sum = torch.stack([p.detach().sum() for p in trained]).sum().item()
-        if not math.isfinite(losses[-1] + scores[-1].loss + weight_sum):
+        if not math.isfinite(losses[-1] + weight_sum + sum(score.loss for score in by_task)):
             raise RunError(
                 f"training diverged in {labelled(f'epoch {len(losses)}', label)}: the loss or"
                 f" a weight is not finite. Try a lower lr than {options.lr:g}."
@@ -92,8 +100,8 @@ def fit(
             epochs=options.epochs,
             lr=schedule.lr,
             loss=losses[-1],
-            validation_loss=scores[-1].loss,
-            validation_accuracy=scores[-1].accuracy,
+            validation_loss=scores[-1].loss if validates else None,
+            validation_accuracy=scores[-1].accuracy if validates else None,
             seconds=monitor.current().now() - started,
         )
         schedule.step(scores[-1])
@@ -107,14 +115,16 @@ def fit(
         label=label,
         kept_epoch=schedule.kept_epoch,
         loss=[round(value, 4) for value in losses],
-        validation_loss=[round(score.loss, 4) for score in scores],
-        validation_accuracy=[round(score.accuracy, 2) for score in scores],
+        validation_loss=[round(score.loss, 4) for score in scores if validates],
+        validation_accuracy=[round(score.accuracy, 2) for score in scores if validates],
     )
     return scores[schedule.kept_epoch - 1]
 
 
 @torch.no_grad()
 def evaluate(forward: Forward, split: Split, task_id: int) -> Score:
+    if not len(split):
+        raise RunError("this method needs validation data. Give data.validation a share above 0.")
     batches = []
     for x, y in split.evaluation_batches():
         logits = forward(x.clone(), task_id)  # a copy, which `forward` may edit
@@ -124,58 +134,47 @@ def evaluate(forward: Forward, split: Split, task_id: int) -> Score:
     return Score(total_loss / len(split), 100 * correct / len(split))
 
 
+def shared_parameters(network: Network, options: Training) -> dict[str, Tensor]:
+    """What `fit` trains on every task, by name: the trunk, and the head if there is only one."""
+    names: dict[Tensor, str] = {p: name for name, p in network.named_parameters()}
+    shared = [*network.weights.values(), *network.other_parameters(norms=options.train_norm)]
+    return {names[parameter]: parameter for parameter in shared}
+
+
+def trainable(network: Network, task_ids: Iterable[int], options: Training) -> list[Tensor]:
+    """The shared parameters, and the heads of these tasks."""
+    return [*shared_parameters(network, options).values(), *_own_heads(network, task_ids)]
+
+
 def unprotected(network: Network, task: Task, options: Training) -> list[Tensor]:
     """What a method that protects old tasks may train freely, beside the weights that it guards.
 
-    That is the task's head and, on the first task only, the trunk's other parameters.
+    That is the task's own head and, on the first task only, the trunk's other parameters.
     """
     others = network.other_parameters(norms=options.train_norm) if task.index == 0 else []
-    return [network.head(task.index), *others]
+    return [*_own_heads(network, [task.index]), *others]
 
 
-class Schedule:
-    """The learning rate of each epoch, the epoch to keep, and when to stop."""
-
-    def __init__(self, options: Training) -> None:
-        self.options = options
-        self.lr = options.lr
-        self.epoch = self.kept_epoch = self.waited = 0
-        self.best = Score(loss=math.inf, accuracy=-math.inf)
-        self.finished = False
-
-    def step(self, score: Score) -> None:
-        options = self.options
-        self.epoch += 1
-        self.waited += 1
-        if self._is_best(score):
-            self.best, self.waited = score, 0
-        if self.waited == 0 or options.keep == "last":
-            self.kept_epoch = self.epoch
-
-        if options.schedule == "cosine":
-            self.lr = options.lr * (1 + math.cos(math.pi * self.epoch / options.epochs)) / 2
-        elif options.schedule == "plateau" and self.waited == options.patience:
-            floor = options.min_lr if options.train_at_min_lr and self.lr > options.min_lr else 0
-            self.lr, self.waited = max(self.lr / options.lr_divisor, floor), 0
-            self.finished = self.lr < options.min_lr
-        self.finished |= self.epoch == options.epochs
-
-    def _is_best(self, score: Score) -> bool:
-        is_tie = score.accuracy == self.best.accuracy
-        if self.options.monitor == "loss" or (is_tie and self.options.tie_break == "loss"):
-            return score.loss < self.best.loss
-        return score.accuracy > self.best.accuracy
+def _own_heads(network: Network, task_ids: Iterable[int]) -> list[Tensor]:
+    return [] if network.outputs.has_one_head else [*map(network.head, task_ids)]
 
 
-def _everything(network: Network, tasks: Sequence[Task], options: Training) -> list[Tensor]:
-    heads = [network.head(task.index) for task in tasks]
-    return [*network.weights.values(), *network.other_parameters(norms=options.train_norm), *heads]
+def _joined(tasks: Sequence[Task]) -> Task:
+    """One task of all their examples, so that a batch mixes them."""
+    *others, last = tasks
+    train = last.train.joined(*(task.train for task in others))
+    validation = last.validation.joined(*(task.validation for task in others))
+    return replace(last, train=train, validation=validation)
 
 
-def _optimizer(parameters: list[Tensor], options: Training) -> torch.optim.Optimizer:
-    if options.optimizer == "sgd":
-        return torch.optim.SGD(parameters, options.lr, weight_decay=options.weight_decay)
-    return torch.optim.Adam(parameters, options.lr, weight_decay=options.weight_decay, fused=True)
+def _in_epochs(options: Training, tasks: Sequence[Task]) -> tuple[Training, int | None]:
+    """A count of steps becomes epochs, the last of which is cut short."""
+    if options.steps is None:
+        return options, None
+    each_epoch = sum(len(task.train.batch_sizes(options.batch_size)) for task in tasks)
+    return options.model_copy(
+        update={"epochs": math.ceil(options.steps / each_epoch)}
+    ), options.steps
 
 
 def _epoch(tasks: Sequence[Task], size: int) -> Iterator[Batch]:

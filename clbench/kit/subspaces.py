@@ -108,7 +108,7 @@ def _inputs(
     with ExitStack() as hooks, torch.no_grad(), network.probing():
         for name, layer in network.layers.items():
             hooks.enter_context(layer.register_forward_pre_hook(partial(keep, name)))
-        network.features(x, task_id)
+        network.forward(x, task_id)
     return inputs
 
 

@@ -40,6 +40,18 @@ def require_launchable(setups: Sequence[Setup], request: RunOptions, *, isolate:
     require_writable(request.out)
 
 
+def without_misfits(jobs: Sequence[Job]) -> list[Job]:
+    """Leave out, and name, each method that came with `all` and refuses its network."""
+    misfits = set()
+    for job in {j.spec.group: j for j in jobs if not j.is_named and not j.is_done}.values():
+        try:
+            _require_usable_network(job)
+        except UsageError as reason:
+            log.warning("Left out %s", reason)
+            misfits.add(job.spec.group)
+    return [job for job in jobs if job.spec.group not in misfits]
+
+
 def launch(
     jobs: Sequence[Job], request: RunOptions, *, isolate: bool, callback: Callback | None
 ) -> dict[str, str]:
@@ -65,7 +77,8 @@ def launch(
             tell(job.spec, event)
 
     try:
-        _refuse_unusable_networks(missing)
+        for job in {job.spec.group: job for job in missing}.values():
+            _require_usable_network(job)
         with Progress(missing) as show:
             if request.launcher == "slurm":
                 _on_slurm(missing, request, observe)
@@ -117,13 +130,12 @@ def _is_importable(cls: type, request: RunOptions) -> bool:
     return cls.__module__ != "__main__" or (in_script and request.launcher == "local")
 
 
-def _refuse_unusable_networks(jobs: Sequence[Job]) -> None:
-    """Build each method on its network once, so that one that refuses it does so up front."""
-    for job in {job.spec.group: job for job in jobs}.values():
-        subject = f"{job.spec.method} on {job.spec.backbone}"
-        with blaming(subject), machine.reproducible(torch.device("cpu")):
-            network = Run(replace(job, device="cpu")).method.network
-            if job.spec.device == "cuda" and job.settings["backbone.deterministic"]:
-                with network.probing(dropout=True):
-                    logits = network.forward(torch.zeros(2, *network.shape), 0)
-                machine.require_deterministic_backward(logits)
+def _require_usable_network(job: Job) -> None:
+    """Build a method on its network, so that one that refuses it does so up front."""
+    subject = f"{job.spec.method} on {job.spec.backbone}"
+    with blaming(subject), machine.reproducible(torch.device("cpu")):
+        network = Run(replace(job, device="cpu")).method.network
+        if job.spec.device == "cuda" and job.settings["backbone.deterministic"]:
+            with network.probing(dropout=True):
+                logits = network.forward(torch.zeros(2, *network.shape), 0)
+            machine.require_deterministic_backward(logits)

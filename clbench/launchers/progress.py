@@ -92,8 +92,9 @@ class Progress:
         left = run.seconds_left(event, 1 if job.joint else job.spec.tasks)
         task = "all tasks" if job.joint else f"task {event['task'] + 1}/{job.spec.tasks}"
         epoch = f"{event['label']} epoch {event['epoch']}/{event['epochs']}".lstrip()
-        validation = f"validation {event['validation_accuracy']:.1f}%"
-        run.status = f"{task}, {epoch}, {validation}, {duration(left)} left"
+        accuracy = event["validation_accuracy"]
+        score = f"loss {event['loss']:.3f}" if accuracy is None else f"validation {accuracy:.1f}%"
+        run.status = f"{task}, {epoch}, {score}, {duration(left)} left"
         if left > LONG_RUN_SECONDS and job.spec.device == "cpu" and not self.warned:
             self.warned = True
             notice = f"On this CPU, {job.spec.label} takes about {duration(left)}"

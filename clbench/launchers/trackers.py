@@ -43,9 +43,12 @@ def tensorboard_log(folder: Path, listen: Listener) -> Iterator[Listener]:
             chart = f"task{event['task']}/{event['label']}".rstrip("/")
             epochs[chart] += 1
             for name in ("loss", "validation_loss", "validation_accuracy", "lr"):
-                writer.add_scalar(f"{chart}/{name}", event[name], epochs[chart])
+                if event[name] is not None:
+                    writer.add_scalar(f"{chart}/{name}", event[name], epochs[chart])
         elif event["kind"] == "task":
             for name in ("accuracy", "validation_accuracy"):
+                if None in event[name]:  # there is no validation data
+                    continue
                 writer.add_scalar(f"{name}/mean", fmean(event[name]), event["task"])
                 for index, value in enumerate(event[name]):
                     writer.add_scalar(f"{name}/task{index}", value, event["task"])

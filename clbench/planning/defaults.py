@@ -5,27 +5,40 @@ from typing import Any
 
 from clbench.api.backbone import Outline
 from clbench.api.training import FAST, PRETRAINED_RATES, Training
+from clbench.core.errors import UsageError
 from clbench.core.settings import Assignment, Preset, Resolved, Settings, resolve
 from clbench.data.benchmark import Benchmark
 from clbench.data.folder import FolderOptions
+from clbench.planning.registry import Found
+from clbench.planning.request import RunOptions
 
-_BENCHMARK = "the benchmark"
+_BENCHMARK, _SCENARIO, _NO_VALIDATION = "the benchmark", "the scenario", "no validation data"
 
 
 def from_presets(
-    cls: type[Any], protocol: str, dataset: str, outline: Outline | None = None
+    cls: type[Any],
+    request: RunOptions,
+    dataset: Found[Benchmark[Any]],
+    outline: Outline | None = None,
 ) -> list[Assignment]:
     """Weakest first: presets for any protocol, the protocol's own values, presets for it."""
+    protocol, like = request.protocol, dataset.cls.presets_of
     presets: list[Preset] = [
         preset
         for preset in getattr(cls, "presets", ())
-        if dataset in preset.datasets or not preset.datasets
+        if not preset.datasets or {dataset.name, like} & {*preset.datasets}
+        if not preset.scenarios or request.scenario in preset.scenarios
         if preset.suits_batch_norm or not (outline and outline.has_batch_norm)
     ]
 
+    def assignments(preset: Preset) -> list[Assignment]:
+        if not preset.datasets or dataset.name in preset.datasets:
+            return preset.assignments
+        return [a._replace(source=f"{a.source}, as for {like}") for a in preset.assignments]
+
     def values(*protocols: str | None, pretrained: bool = False) -> list[Assignment]:
         matching = (p for p in presets if p.protocol in protocols)
-        return [a for p in matching if p.needs_pretrained == pretrained for a in p.assignments]
+        return [a for p in matching if p.needs_pretrained == pretrained for a in assignments(p)]
 
     fixed = FAST.assignments if protocol == FAST.protocol else []
     own = [a for a in fixed if a.key in cls.Options.model_fields]
@@ -36,8 +49,14 @@ def from_presets(
     return [*weakest, *usual, *values(None, protocol, pretrained=True)]
 
 
-def for_backbone(benchmark: type[Benchmark[Any]], outline: Outline) -> list[Assignment]:
-    return [Assignment("norm", benchmark.norm, _BENCHMARK)] if outline.has_batch_norm else []
+def for_backbone(
+    benchmark: type[Benchmark[Any]], outline: Outline, scenario: str
+) -> list[Assignment]:
+    if not outline.has_batch_norm:
+        return []
+    if scenario != "task":
+        return [Assignment("norm", "per_task", _SCENARIO)]
+    return [Assignment("norm", benchmark.norm, _BENCHMARK)]
 
 
 def for_data(benchmark: type[Benchmark[Any]], outline: Outline) -> list[Assignment]:
@@ -48,7 +67,11 @@ def for_data(benchmark: type[Benchmark[Any]], outline: Outline) -> list[Assignme
 
 
 def method_options(
-    schema: type[Settings], assignments: Sequence[Assignment], owner: str, tie_break: str
+    schema: type[Settings],
+    assignments: Sequence[Assignment],
+    owner: str,
+    benchmark: Benchmark[Any],
+    scenario: str,
 ) -> Resolved[Settings]:
     """Resolve a method's options, with the values that follow from the others.
 
@@ -58,13 +81,38 @@ def method_options(
     if not isinstance(options, Training):
         return Resolved(options, assignments)
     given = {assignment.key for assignment in assignments if assignment.by_user}
-    ties = [Assignment("tie_break", tie_break, _BENCHMARK)] if options.monitor == "accuracy" else []
+    tie_break = Assignment("tie_break", benchmark.tie_break, _BENCHMARK)
+    weakest = [tie_break] if options.monitor == "accuracy" else []
+    needed = []
+    if scenario != "task":  # the epoch that is best on the new task alone has forgotten the old
+        needed.append(Assignment("keep", "last", _SCENARIO))
+    if not benchmark.has_validation:
+        needed.append(Assignment("keep", "last", _NO_VALIDATION))
+    if not benchmark.has_validation and options.schedule == "plateau":
+        needed.append(Assignment("schedule", "cosine", _NO_VALIDATION))
+    strongest = [assignment for assignment in needed if assignment.key not in given]
     shortened = [
         Assignment(key, options.epochs, "epochs")
         for key in options.shortened_with_epochs
         if "epochs" in given and key not in given and getattr(options, key) > options.epochs
     ]
-    return resolve(schema, [*ties, *assignments, *shortened], owner)
+    resolved = resolve(schema, [*weakest, *assignments, *strongest, *shortened], owner)
+    if isinstance(resolved.options, Training):
+        _require_coherent(resolved.options.for_loop(), owner, benchmark.has_validation)
+    return resolved
+
+
+def _require_coherent(options: Training, owner: str, has_validation: bool) -> None:
+    """Refuse a setting that training would have to ignore."""
+    if not has_validation and (options.keep == "best" or options.schedule == "plateau"):
+        problem = "keep=best and schedule=plateau need validation data"
+    elif options.momentum and options.optimizer != "sgd":
+        problem = "momentum needs optimizer=sgd"
+    elif bool(options.milestones) != (options.schedule == "milestones"):
+        problem = "schedule=milestones and a list of milestones go together"
+    else:
+        return
+    raise UsageError(f"{owner}: {problem}.")
 
 
 def _pretrained_rate(schema: type[Settings]) -> list[Assignment]:

@@ -32,6 +32,7 @@ class Job:
     threads: int | None
     keep_model: bool
     joint: bool  # learns all tasks at once
+    is_named: bool  # False if it only came with `--methods all`
     tensorboard: bool
 
     def state(self, on_slurm: tuple[State, str] | None = None) -> RunState:
@@ -76,6 +77,7 @@ def _jobs(setup: Setup, fingerprint: str | None, weights_digest: str | None) -> 
         backbone=testbed.backbone.name,
         seed=0,
         tasks=setup.tasks,
+        scenario=request.scenario,
         chosen_task=request.chosen_task if method.traits.uses_chosen_task else None,
         precision=request.precision,
         device=device.partition(":")[0],
@@ -103,6 +105,7 @@ def _jobs(setup: Setup, fingerprint: str | None, weights_digest: str | None) -> 
             threads=threads,
             keep_model=request.keep_model,
             joint=method.traits.joint,
+            is_named=setup.is_named,
             tensorboard=request.tensorboard,
         )
         for spec in (first.model_copy(update={"seed": seed}) for seed in request.all_seeds)

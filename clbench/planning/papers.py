@@ -89,7 +89,7 @@ def installed() -> dict[str, tuple[str, Traversable]]:
     """Each paper's origin and file, by name. The built-in ones come first, and keep their names."""
     found: dict[str, tuple[str, Traversable]] = {}
     points = registry.points_of("clbench.papers")
-    for point in sorted(points, key=lambda point: registry.origin(point) != "clbench"):
+    for point in sorted(points, key=lambda point: registry.origin(point) != registry.BUILT_IN):
         with blaming(f"the papers from {registry.origin(point)} are broken"):
             folder = files(point.module)
         for file in sorted(folder.iterdir(), key=lambda file: file.name):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import EntryPoint, entry_points
@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from clbench.api.backbone import Backbone
 from clbench.api.method import Method
 from clbench.core.errors import UsageError, blaming, log, unknown
+from clbench.core.identity import SCENARIOS
 from clbench.core.names import match, spelling
 from clbench.core.provenance import code_behind
 from clbench.core.results import Traits
@@ -21,6 +22,7 @@ from clbench.data.benchmark import Benchmark
 from clbench.data.folder import image_folder
 from clbench.planning.plugin_files import import_file
 
+BUILT_IN = "clbench"
 T = TypeVar("T")
 Reference = str | type  # a name, a path or, from Python, the class itself
 
@@ -55,6 +57,10 @@ _DECLARATIONS: dict[str, tuple[Callable[[object], bool], str]] = {
     "presets": (_holds(Preset), "a tuple of clbench.Preset, with a comma after a lone one"),
     "aliases": (_holds(str), "a tuple of names, with a comma after a lone one"),
     "traits": (lambda value: isinstance(value, Traits), "a clbench.Traits"),
+    "scenarios": (
+        lambda value: isinstance(value, tuple | list) and {*SCENARIOS} >= {*value} > set(),
+        f"a tuple of any of {', '.join(SCENARIOS)}, with a comma after a lone one",
+    ),
     "version": (lambda value: isinstance(value, int), "a whole number"),
 }
 
@@ -71,8 +77,14 @@ class Registry(Generic[T]):
         return [point for point in self.points if spelling(point.name) == spelling(name)]
 
     def get(self, name: str) -> Found[T]:
-        known = match(self.kind, name, [point.name for point in self.points], self.aliases)
-        point, *others = self.named(known)
+        """A plugin takes the name of a built-in one, which `clbench:NAME` still reaches."""
+        wanted = name.removeprefix(f"{BUILT_IN}:")
+        known = match(self.kind, wanted, [point.name for point in self.points], self.aliases)
+        ours = [point for point in self.named(known) if origin(point) == BUILT_IN]
+        theirs = [point for point in self.named(known) if origin(point) != BUILT_IN]
+        if theirs and ours and wanted != name:
+            return replace(self.load(ours[0]), reference=name)
+        point, *others = theirs or ours
         if others:
             raise clash(self.kind, point.name, origin(point), origin(others[0]))
         return self.load(point)
@@ -84,9 +96,9 @@ class Registry(Generic[T]):
         return []
 
     def all(self) -> Iterator[Found[T]]:
-        for point in self.points:
+        for name in {spelling(point.name): point.name for point in self.points}.values():
             try:
-                yield self.get(point.name)
+                yield self.get(name)
             except UsageError as error:
                 log.warning("Skipped: %s", error)
 
@@ -123,12 +135,20 @@ def method(reference: Reference | Path) -> Found[Method]:
 
 
 def require_free_name(name: str, source: str, cls: type | None = None) -> None:
-    """Refuse a name that `--set` or `--methods` would read as another's."""
+    """Refuse a name that `--set` or `--methods` would read as another plugin's.
+
+    A built-in's is free: the hash of the user's code keeps the runs of the two apart.
+    """
     if spelling(name) in ("all", "data", "backbone"):
         raise UsageError(f"a method cannot be called {name!r}: the word has another use.")
     for point in METHODS.named(name):
-        if cls is None or METHODS.load(point).cls is not cls:
+        if origin(point) != BUILT_IN and (cls is None or METHODS.load(point).cls is not cls):
             raise clash("method", name, origin(point), source)
+
+
+def built_in(name: str) -> str:
+    """A reference that reaches clbench's own method of this name, if it has one."""
+    return f"{BUILT_IN}:{name}" if BUILT_IN in map(origin, METHODS.named(name)) else name
 
 
 def dataset(reference: Reference | Path) -> Found[Benchmark[Any]]:
@@ -161,6 +181,7 @@ def clash(kind: str, name: str, first: str, second: str) -> UsageError:
     return UsageError(f"two {kind}s are called {name}: from {first} and from {second}. Rename one.")
 
 
+@cache
 def origin(point: EntryPoint) -> str:
     return point.dist.name if point.dist else point.module
 

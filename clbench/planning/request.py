@@ -11,7 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
 from clbench.core.errors import UsageError
 from clbench.core.files import read_toml, require_format
-from clbench.core.settings import Assignment, Settings, option, validate
+from clbench.core.identity import Scenario
+from clbench.core.settings import Assignment, Settings, listed, option, validate
 
 CONFIG_FORMAT = 1
 FIRST_TUNING_SEED = 100  # past those that `run` reports
@@ -20,15 +21,9 @@ FROM_FILE, FROM_FLAG = "config file", "--set"
 NOT_FOR_TRIALS = {"dry_run": False, "detach": False, "keep_model": False, "tensorboard": False}
 
 
-def _listed(value: Any) -> Any:
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return value if value is None or isinstance(value, list | tuple | range) else [value]
-
-
 def _names(value: Any) -> Any:
     is_path = isinstance(value, str) and "," in value and os.path.exists(value)  # noqa: PTH110
-    names = [value] if is_path else _listed(value)
+    names = [value] if is_path else listed(value)
     if not all(isinstance(name, str | Path | type) for name in names or ()):
         raise ValueError("give names, paths or classes")
     return names
@@ -78,8 +73,13 @@ class RunOptions(Settings):
     dataset: Names = option(
         shipped("dataset"), "Comma-separated names, or the path of an image folder."
     )
+    scenario: Annotated[Scenario, Lower] = option(
+        "task",
+        "What a test image is asked. task: its class, given its task. domain: its class within its"
+        " task, which is not given. class: its class among those of all tasks.",
+    )
     seeds: int = option(5, "Train seeds 0 to N-1.", ge=1, le=100_000)
-    seed_list: Annotated[Seeds | None, BeforeValidator(_listed)] = option(
+    seed_list: Annotated[Seeds | None, BeforeValidator(listed)] = option(
         None, "Train these comma-separated seeds instead."
     )
     protocol: Annotated[Literal["paper", "fast"], Lower] = option(
@@ -131,6 +131,8 @@ class RunOptions(Settings):
         kept = {key: value for key, value in stored.items() if key not in replaced}
         options = validate(cls, kept | given, "clbench")
         options._set_in_file = from_file.set
+        if options.scenario != "task" and "methods" not in options.model_fields_set:
+            vars(options)["methods"] = _names(shipped("methods_without_task_id"))
         if options.launcher != "slurm" and (given.get("slurm") or given.get("detach")):
             raise UsageError("--slurm and --detach need --launcher slurm.")
         return options.model_copy(update={"slurm": from_file.slurm | options.slurm})
@@ -168,7 +170,7 @@ class TuneOptions(RunOptions):
     def axes(self) -> list[Assignment]:
         """Each `grid` entry with its list of values, bare keys before dotted."""
         keys = sorted(self.grid, key=lambda key: "." in key)
-        return [Assignment(key, list(_listed(self.grid[key]) or ()), "--grid") for key in keys]
+        return [Assignment(key, list(listed(self.grid[key]) or ()), "--grid") for key in keys]
 
 
 def _read_config(path: Path) -> dict[str, Any]:

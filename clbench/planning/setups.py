@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from clbench.api.backbone import Backbone, Outline, Shape
 from clbench.api.method import Method
-from clbench.core.errors import UsageError, blaming, unknown
+from clbench.core.errors import UsageError, blaming, log, unknown
+from clbench.core.identity import grouped
 from clbench.core.names import match, spelling
 from clbench.core.settings import Assignment, Resolved, Settings, resolve, takes
 from clbench.data.benchmark import Benchmark
@@ -37,10 +39,16 @@ class Setup:
     testbed: Testbed
     method: Found[Method]
     assignments: Sequence[Assignment]  # the presets' and the user's, for the method
+    is_named: bool = True  # False if it only came with `--methods all`
 
     def __post_init__(self) -> None:
-        schema, ties = self.method.cls.Options, self.testbed.benchmark.tie_break
-        self.options = defaults.method_options(schema, self.assignments, self.method.name, ties)
+        self.options = defaults.method_options(
+            self.method.cls.Options,
+            self.assignments,
+            self.method.name,
+            self.testbed.benchmark,
+            self.request.scenario,
+        )
 
     @property
     def parts(self) -> dict[str, Resolved[Settings]]:
@@ -86,10 +94,19 @@ def instance(backbone: Found[Backbone], options: Settings) -> Backbone:
     return backbone.cls(options, backbone.name.partition("/")[2])
 
 
-def setups(request: RunOptions) -> list[Setup]:
-    """Every method on every dataset, once for each combination of the values that are listed."""
+def setups(request: RunOptions, *, skip_misfits: bool = False) -> list[Setup]:
+    """Every method on every dataset, once for each combination of the values that are listed.
+
+    A method that does not fit the scenario is refused if it was named, and else left out with a
+    warning. With `skip_misfits`, it is left out silently.
+    """
     methods = _distinct("method", _methods(request.methods))
+    named = {registry.method(each).name for each in request.methods if not _is_all(each)}
     datasets = _distinct("dataset", map(registry.dataset, request.dataset))
+    for name in request.dataset:
+        is_bare = isinstance(name, str) and Path(name).name == name
+        if is_bare and Path(name).is_dir() and registry.DATASETS.named(name) and not skip_misfits:
+            log.warning("%s is the benchmark of that name. For your folder, give ./%s.", name, name)
     backbones = [registry.backbone(request.backbone or d.cls.backbone) for d in datasets]
     schemas = _method_schemas(methods) | {
         DATA: [dataset.cls.Options for dataset in datasets],
@@ -108,14 +125,35 @@ def setups(request: RunOptions) -> list[Setup]:
         for for_data in choices(dataset, DATA)
         for for_network in choices(backbone, BACKBONE)
     ]
-    found = []
+    found, misfits = [], {}
     for testbed, method in product(testbeds, methods):
-        presets = defaults.from_presets(
-            method.cls, request.protocol, testbed.dataset.name, testbed.outline
-        )
+        is_named = method.name in named
+        if lack := _unfit_for(method.cls, request.scenario, testbed):
+            if skip_misfits:
+                continue
+            if is_named:
+                own = method.cls.scenarios
+                hint = "" if request.scenario in own else f" Its scenario is {' or '.join(own)}."
+                raise UsageError(f"{method.name} does not fit {lack}.{hint}")
+            misfits[method.name] = lack
+            continue
+        presets = defaults.from_presets(method.cls, request, testbed.dataset, testbed.outline)
         for chosen in choices(method, "", spelling(method.name)):
-            found.append(Setup(request, testbed, method, [*presets, *chosen]))
+            found.append(Setup(request, testbed, method, [*presets, *chosen], is_named))
+    for lack, names in grouped(misfits, misfits.__getitem__).items():
+        log.warning("Left out, since they do not fit %s: %s.", lack, ", ".join(names))
     return found
+
+
+def _unfit_for(method: type[Method], scenario: str, testbed: Testbed) -> str | None:
+    if scenario not in method.scenarios:
+        return f"the {scenario} scenario"
+    takes_one_head = method.takes_shared_head or "domain" in method.scenarios
+    if dict(testbed.backbone_options.options)["shared_head"] and not takes_one_head:
+        return "a shared head"
+    if method.needs_validation and not testbed.benchmark.has_validation:
+        return "a run with no validation data"
+    return None
 
 
 def _testbed(
@@ -128,10 +166,15 @@ def _testbed(
     """The defaults of the data and of the network each depend on the other."""
 
     def resolved(found: Found[Any], weakest: list[Assignment]) -> Resolved[Settings]:
-        presets = defaults.from_presets(found.cls, request.protocol, dataset.name)
+        presets = defaults.from_presets(found.cls, request, dataset)
         given = for_data if found is dataset else for_network
         return resolve(found.cls.Options, [*weakest, *presets, *given], found.name)
 
+    if request.scenario not in dataset.cls.scenarios:
+        raise UsageError(
+            f"the {request.scenario} scenario has no meaning on {dataset.name}."
+            f" Choose {' or '.join(dataset.cls.scenarios)}."
+        )
     cache = cache_folder(request.data_dir)
     benchmark = dataset.cls(resolved(dataset, []).options, cache)
     network = resolved(backbone, []).options
@@ -142,7 +185,10 @@ def _testbed(
     if request.fingerprint and not benchmark.use_copy(request.fingerprint):
         raise UsageError(f"{cache} has no copy of {dataset.name} with that fingerprint.")
     _require_tasks(request, dataset.name, benchmark.task_count)
-    network_options = resolved(backbone, defaults.for_backbone(dataset.cls, outline))
+    network_options = resolved(
+        backbone, defaults.for_backbone(dataset.cls, outline, request.scenario)
+    )
+    _require_scenario(request.scenario, dict(network_options.options), outline)
     return Testbed(dataset, backbone, data, network_options, benchmark, outline)
 
 
@@ -150,6 +196,17 @@ def _testbed(
 def _outline(backbone: Found[Backbone], options: str, shape: Shape) -> Outline:
     with blaming(f"the backbone {backbone.name}"):
         return instance(backbone, backbone.cls.Options.model_validate_json(options)).outline(shape)
+
+
+def _require_scenario(scenario: str, network: Mapping[str, Any], outline: Outline) -> None:
+    if scenario != "task" and outline.has_batch_norm and network["norm"] == "batch":
+        raise UsageError(
+            f"backbone.norm=batch is refused in the {scenario} scenario: a prediction would depend"
+            " on the other images of its batch, which can tell its task."
+        )
+    for option, own in (("shared_head", "task"), ("future_classes", "class")):
+        if network[option] and scenario != own:
+            raise UsageError(f"backbone.{option} needs --scenario {own}.")
 
 
 def _require_tasks(request: RunOptions, dataset: str, count: int) -> None:
@@ -183,10 +240,16 @@ def _method_schemas(methods: Sequence[Found[Method]]) -> dict[str, list[type[Set
     return {"": [method.cls.Options for method in methods], **own}
 
 
-def _methods(references: Iterable[Any]) -> Iterator[Found[Method]]:
+def _is_all(reference: Any) -> bool:
+    return str(reference).lower() == "all"
+
+
+def _methods(references: Sequence[Any]) -> Iterator[Found[Method]]:
+    """With `all`, a method that is also named takes the place of the registered one."""
+    named = {spelling(registry.method(each).name) for each in references if not _is_all(each)}
     for reference in references:
-        if str(reference).lower() == "all":
-            yield from registry.METHODS.all()
+        if _is_all(reference):
+            yield from (m for m in registry.METHODS.all() if spelling(m.name) not in named)
         else:
             yield registry.method(reference)
 

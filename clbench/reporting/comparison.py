@@ -1,6 +1,6 @@
 """Our results beside a paper's."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from clbench.reporting.figures import Plot
 
 LARGEST = "the largest"
+_LEAST_TOLERANCE = 1.5  # points
 _NOTHING = Summary(None, None)
 
 
@@ -61,6 +62,12 @@ class Target:
         if self.departures or self.ours.mean is None or self.published.mean is None:
             return None
         return self.ours.mean - self.published.mean
+
+    @property
+    def is_close(self) -> bool | None:
+        if self.difference is None or self.metric.unit != "%":
+            return None
+        return abs(self.difference) <= max(_LEAST_TOLERANCE, 2 * (self.published.std or 0))
 
 
 class Reproduction(Report):
@@ -100,7 +107,7 @@ class Reproduction(Report):
                 for of_metric in grouped(alike, lambda line: line.metric).values()
                 for line in self._with_largest(of_metric)
             ]
-            for alike in grouped(lines, lambda t: (t.experiment, t.specs[0].dataset)).values()
+            for alike in grouped(lines, lambda t: (t.experiment, t.specs[0].benchmark)).values()
         ]
 
     def _with_largest(self, lines: list[Target]) -> list[Target]:
@@ -127,6 +134,7 @@ class Reproduction(Report):
             spec = line.specs[0]
             yield {
                 "dataset": spec.dataset,
+                "scenario": spec.scenario,
                 "protocol": spec.protocol,
                 "backbone": spec.backbone,
                 "tasks": spec.tasks,
@@ -139,15 +147,16 @@ class Reproduction(Report):
                 "published_mean": line.published.mean,
                 "published_std": line.published.std,
                 "difference": line.difference,
+                "close": line.is_close,
                 "not_comparable": ", ".join(line.departures),
                 "experiment": line.experiment,
             }
 
-    def _usual_metrics(self, format: str) -> list[str]:
-        usual = [] if format == "latex" else super()._usual_metrics(format)
+    def _usual_metrics(self, format: str, scenario: str) -> list[str]:
+        usual = [] if format == "latex" else super()._usual_metrics(format, scenario)
         return [*(target.metric.key for target in self._targets), *usual]
 
-    def _grids(self, shown: Sequence[Metric], side_by_side: bool) -> list[Grid]:
+    def _grids(self, shown: Mapping[str, list[Metric]], side_by_side: bool) -> list[Grid]:
         return [*map(self._grid, self._lines), *super()._grids(shown, side_by_side)]
 
     def _grid(self, lines: Sequence[Target]) -> Grid:
@@ -162,6 +171,13 @@ class Reproduction(Report):
         header = [name for name in columns[0] if name != "Relative" or lines[-1].label == LARGEST]
         reasons = dict.fromkeys(reason for line in lines for reason in line.departures)
         notes = [f"Not comparable with the paper: {', '.join(reasons)}."] if reasons else []
+        if verdicts := [line.is_close for line in lines if line.is_close is not None]:
+            notes.append(
+                f"Close: {sum(verdicts)} of {len(verdicts)} lie within the larger of"
+                f" {_LEAST_TOLERANCE} points and two published deviations."
+            )
+        else:
+            header.remove("Close")
         notes += self._about_gaps(lines)
         if dataset and dataset.options.get("backbone", spec.backbone) == spec.backbone:
             notes.append(dataset.note)
@@ -169,7 +185,7 @@ class Reproduction(Report):
             notes += [*(line.note for line in lines), experiment.note, paper.note]
         notes.append(f"Published: {paper.citation}.")
         title = (
-            f"{experiment.title} on {spec.dataset}: {spec.protocol} protocol, {spec.backbone}, "
+            f"{experiment.title} on {spec.benchmark}: {spec.protocol} protocol, {spec.backbone}, "
             f"{counted(spec.tasks, 'task')}"
         )
         body = [[cells[name] for name in header] for cells in columns]
@@ -235,4 +251,5 @@ def _cells(line: Target) -> dict[str, Cell]:
         "Relative": Cell("" if line.relative is None else f"{line.relative:.2f}", line.relative),
         "Published": spread(line.metric, line.published),
         "Difference": difference,
+        "Close": Cell({True: "yes", False: "no", None: ""}[line.is_close]),
     }

@@ -84,7 +84,7 @@ def side_by_side(tables: Sequence[Table], metrics: Sequence[Metric]) -> list[Gri
 
 
 def _pivot(tables: Sequence[Table], metrics: Sequence[Metric]) -> Grid:
-    names = [table.first.dataset for table in tables]
+    names = [table.first.benchmark for table in tables]
     numbered = len(set(names)) < len(names)
     numbers = [f"({n}) " if numbered else "" for n, _ in enumerate(tables, 1)]
     names = [number + name for number, name in zip(numbers, names, strict=True)]
@@ -159,7 +159,7 @@ def left_out(unfinished: Sequence[Unfinished], finished: Sequence[RunSpec]) -> l
         seeds = ", ".join(map(str, sorted(mark.spec.seed for mark in marks)))
         state = "unfinished" if error is None else f"failed: {error}"
         label = labelled(spec.method, variants[spec.group])
-        body.append([*map(Cell, (label, spec.dataset, spec.protocol, seeds, state))])
+        body.append([*map(Cell, (label, spec.benchmark, spec.protocol, seeds, state))])
     header = ["Method", "Dataset", "Protocol", "Seeds", "State"]
     title = "Runs with no result, which no mean includes"
     return [Grid(title, header, body, is_detail=True)] if body else []

@@ -3,7 +3,7 @@
 R[i][j] is the accuracy on task j after task i. A metric is None where it is undefined.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -31,6 +31,9 @@ class Metric:
 
 SCORES = (
     Metric("acc", "ACC", "mean test accuracy after the last task"),
+    Metric("pooled_acc", "Pooled", "the accuracy on all test images after the last task"),
+    Metric("incremental_acc", "AIA", "average incremental accuracy: Pooled, averaged over tasks"),
+    Metric("masked_acc", "Masked", "ACC with the classes of an image's other tasks shut out"),
     Metric(
         "bwt_tc", "BWT_tc", "the chosen task's gain, averaged over later tasks", of_chosen_task=True
     ),
@@ -63,6 +66,9 @@ def measure_run(run: RunResult, chosen: int, alone: RunResult | None) -> dict[st
     rows = run.accuracy
     return {
         "acc": acc(rows),
+        "pooled_acc": pooled(rows[-1], run.test_sizes),
+        "incremental_acc": _mean(pooled(row, run.test_sizes) for row in rows),
+        "masked_acc": acc(run.masked_accuracy) if run.masked_accuracy else None,
         "bwt_tc": bwt_tc(rows, chosen),
         "final_gain": final_gain(rows, chosen),
         "chosen_task_acc": rows[-1][chosen] if chosen < run.tasks else None,
@@ -80,6 +86,14 @@ def measure_run(run: RunResult, chosen: int, alone: RunResult | None) -> dict[st
 def acc(rows: Matrix) -> float | None:
     """The mean accuracy after the last task."""
     return _mean(rows[-1])
+
+
+def pooled(row: Sequence[float | None], test_sizes: Sequence[int]) -> float | None:
+    """The accuracy on the test images of a row's tasks together, so a larger task weighs more."""
+    scores = [score for score in row if score is not None]
+    if not test_sizes or len(scores) < len(row):
+        return None
+    return fmean(scores, test_sizes[: len(row)])
 
 
 def bwt_tc(rows: Matrix, chosen: int) -> float | None:

@@ -62,6 +62,7 @@ def _names(table: Table, row: Row) -> Record:
     run = row.first
     return {
         "dataset": run.dataset,
+        "scenario": run.scenario,
         "protocol": run.protocol,
         "backbone": run.backbone,
         "method": run.method,

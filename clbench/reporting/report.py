@@ -1,17 +1,18 @@
 """A set of runs, and the forms in which it can be shown."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clbench.core.errors import log, unknown
 from clbench.core.files import replacing, require_writable
+from clbench.core.identity import grouped
 from clbench.core.results import RunResult
 from clbench.reporting import grids, plain_text, records
 from clbench.reporting.latex import latex
-from clbench.reporting.metrics import METRICS, Metric, select
+from clbench.reporting.metrics import COSTS, Metric, select
 from clbench.reporting.tables import make_tables
 from clbench.storage.runs import Unfinished
 
@@ -20,10 +21,14 @@ if TYPE_CHECKING:
 
     from clbench.reporting.figures import Plot
 
-_BRIEF = ["acc", "bwt_tc", "bwt", "train_seconds", "peak_gpu_mb", "peak_ram_mb", "state_mb"]
-_FULL = [key for key in METRICS if key != "chosen_task_acc"]
-_USUAL_METRICS = {"table": _BRIEF, "markdown": _BRIEF, "latex": ["bwt_tc", "acc"], "html": _FULL}
-FORMATS = (*_USUAL_METRICS, "csv", "runs-csv")
+_SCORES = {  # those that each scenario's papers show
+    "task": ["acc", "bwt_tc", "bwt"],
+    "domain": ["acc", "incremental_acc", "bwt", "forgetting"],
+    "class": ["acc", "pooled_acc", "incremental_acc", "masked_acc", "forgetting"],
+}
+_IN_LATEX = {"task": ["bwt_tc", "acc"], "domain": ["acc"], "class": ["acc", "incremental_acc"]}
+_COSTS = ["train_seconds", "peak_gpu_mb", "peak_ram_mb", "state_mb"]
+FORMATS = ("table", "markdown", "latex", "html", "csv", "runs-csv")
 FIGURE_FORMATS = ("pdf", "png", "svg")
 
 
@@ -80,14 +85,18 @@ class Report:
         """The report as text. `metrics` picks the columns, and `figures` concerns the HTML page."""
         if format not in FORMATS:
             raise unknown("format", format, FORMATS)
-        shown = select(metrics or self._usual_metrics(format))
+        shown = {s: select(metrics or self._usual_metrics(format, s)) for s in _SCORES}
         if format == "csv":
             return records.to_csv(self._summary())
         if format == "runs-csv":
             return records.to_csv(records.runs(self._tables))
         shown_grids = [
             *self._grids(shown, side_by_side=format == "latex"),
-            *(grid for table in self._tables for grid in grids.differences(table, shown)),
+            *(
+                grid
+                for table in self._tables
+                for grid in grids.differences(table, shown[table.first.scenario])
+            ),
             *grids.left_out(
                 self.unfinished, [r.first for table in self._tables for r in table.rows]
             ),
@@ -116,16 +125,23 @@ class Report:
     def __repr__(self) -> str:
         return self.render()
 
-    def _usual_metrics(self, format: str) -> list[str]:
-        return _USUAL_METRICS.get(format, _FULL)
+    def _usual_metrics(self, format: str, scenario: str) -> list[str]:
+        if format == "latex":
+            return _IN_LATEX[scenario]
+        if format != "html":
+            return [*_SCORES[scenario], *_COSTS]
+        more = ["final_gain"] if scenario == "task" else []
+        return [*_SCORES[scenario], *more, "bwt", "forgetting", "fwt", *(c.key for c in COSTS)]
 
     def _summary(self) -> Iterable[records.Record]:
         return records.leaderboard(self._tables)
 
-    def _grids(self, shown: Sequence[Metric], side_by_side: bool) -> list[grids.Grid]:
-        if side_by_side:
-            return grids.side_by_side(self._tables, shown)
-        return [grids.leaderboard(table, shown) for table in self._tables]
+    def _grids(self, shown: Mapping[str, list[Metric]], side_by_side: bool) -> list[grids.Grid]:
+        """`shown` has each scenario's metrics."""
+        if not side_by_side:
+            return [grids.leaderboard(table, shown[table.first.scenario]) for table in self._tables]
+        by_scenario = grouped(self._tables, lambda table: table.first.scenario).items()
+        return [grid for s, tables in by_scenario for grid in grids.side_by_side(tables, shown[s])]
 
     def _plots(self) -> list[tuple[str, list["Plot"]]]:
         from clbench.reporting.figures import Styles, draw

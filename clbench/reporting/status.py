@@ -31,7 +31,7 @@ class Status:
             {
                 "State": state,
                 "Method": f"{spec.method} (trial)" if _is_trial(folder) else spec.method,
-                "Dataset": spec.dataset,
+                "Dataset": spec.benchmark,
                 "Protocol": spec.protocol,
                 "Seed": str(spec.seed),
                 "Variant": variant[spec.group],

@@ -80,7 +80,7 @@ class Table:
 
     @property
     def name(self) -> str:
-        return labelled(self.first.dataset, self.variant)
+        return labelled(self.first.benchmark, self.variant)
 
     @property
     def seeds(self) -> str:
@@ -93,10 +93,11 @@ class Table:
         protocol = f"{run.protocol} protocol"
         if self.departures:
             protocol += f" except {self.departures}"
-        return (
-            f"{self.name}: {protocol}, {run.backbone}, {counted(run.tasks, 'task')}, "
-            f"chosen task {self.chosen_task}, {self.seeds}"
-        )
+        chosen = f"chosen task {self.chosen_task}, "
+        if run.scenario != "task" and not self.chosen_task:
+            chosen = ""
+        tasks = counted(run.tasks, "task")
+        return f"{self.name}: {protocol}, {run.backbone}, {tasks}, {chosen}{self.seeds}"
 
     def has(self, metric: Metric) -> bool:
         return any(row.values(metric) for row in self.rows)
@@ -158,7 +159,7 @@ def make_tables(
     if baseline and rows and not any(table.baseline for table in tables):
         labels = [row.label for table in tables for row in table.rows]
         raise UsageError(f"no run pairs with {baseline!r}. The rows: {', '.join(labels)}.")
-    for alike_tables in grouped(tables, lambda table: table.first.dataset).values():
+    for alike_tables in grouped(tables, lambda table: table.first.benchmark).values():
         details = differing([table.first.details("table") for table in alike_tables])
         for table, own in zip(alike_tables, details, strict=True):
             run = table.first

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from clbench import Settings, option
-from clbench.data import Normalisation, SplitBenchmark
+from clbench import option
+from clbench.data import Normalisation, SplitBenchmark, SplitOptions
 from clbench_datasets.cifar import NORMALISATION, Cifar100Source
 
 _SUPERCLASSES = (
@@ -41,7 +41,7 @@ _ORDERS = (
 )
 
 
-class SuperclassOptions(Settings):
+class SuperclassOptions(SplitOptions):
     task_order: int = option(0, "Which of the five published task orders.", ge=0, lt=len(_ORDERS))
 
 

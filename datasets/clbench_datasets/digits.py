@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from clbench import Settings
-from clbench.data import Copy, Entry, Source, SplitBenchmark
+from clbench.data import ClassOptions, ClassSplit, Copy, Entry, Source
 
 
 class DigitsSource(Source):
@@ -25,9 +24,9 @@ class DigitsSource(Source):
         return {"all": zip(labels.tolist(), pixels, strict=True)}
 
 
-class Digits(SplitBenchmark[Settings]):
+class Digits(ClassSplit[ClassOptions]):
     """scikit-learn's 8×8 digits: 5 tasks of 2 classes, with no download."""
 
     sources = (DigitsSource(),)
-    task_count = 5
+    usual_task_count = 5
     backbone = "mlp"

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from clbench import Settings
-from clbench.data import Normalisation, SplitBenchmark
+from clbench.data import Normalisation, SplitBenchmark, SplitOptions
 from clbench_datasets import cifar
 from clbench_datasets.mnist import FashionMnistSource, MnistSource
 from clbench_datasets.notmnist import NotMnistSource
@@ -19,7 +18,7 @@ _NORMALISATIONS = (
 )
 
 
-class FiveDatasets(SplitBenchmark[Settings]):
+class FiveDatasets(SplitBenchmark[SplitOptions]):
     """CIFAR-10, MNIST, SVHN, Fashion-MNIST and notMNIST: 5 tasks of 10 classes."""
 
     aliases = ("5-Dataset", "5-Datasets")

@@ -4,12 +4,16 @@ import re
 from collections.abc import Sequence
 
 from clbench import UsageError
-from clbench.data import Entry, Source
+from clbench.data import ClassOptions, ClassOrder, Entry, Source
 
 NORMALISATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 _WNID = re.compile(r"\bn\d{8}\b(?!\.jp)", re.IGNORECASE)
 _FILE_NAME = re.compile(r"[\w-]+\.(?:jpe?g|png)\b", re.IGNORECASE)
+
+
+class ShuffledClasses(ClassOptions):
+    class_order: ClassOrder = "seed"
 
 
 class ImageNetSubset(Source):

@@ -1,13 +1,12 @@
 """MiniImageNet (Vinyals et al., 2016), with the images of Ravi and Larochelle (2017)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
 
-from clbench import Settings
-from clbench.data import Copy, Entry, Example, Normalisation, SplitBenchmark
-from clbench_datasets.imagenet import NORMALISATION, ImageNetSubset, listed_images
+from clbench.data import ClassSplit, Copy, Entry, Example, Normalisation
+from clbench_datasets.imagenet import NORMALISATION, ImageNetSubset, ShuffledClasses, listed_images
 
 
 class MiniImageNetSource(ImageNetSubset):
@@ -54,15 +53,13 @@ def _by_image(file: Entry) -> Iterator[Example]:
         yield from zip(map(int, content["labels"]), pixels, strict=True)
 
 
-class MiniImageNet(SplitBenchmark[Settings]):
+class MiniImageNet(ClassSplit[ShuffledClasses]):
     """MiniImageNet: 20 tasks of 5 classes at 84×84, in an order that follows the seed."""
 
+    Options = ShuffledClasses
     sources = (MiniImageNetSource(),)
-    task_count = 20
+    usual_task_count = 20
     norm, tie_break = "batch", "earlier"
-
-    def class_order(self, seed: int) -> Sequence[int]:
-        return list(np.random.RandomState(seed).permutation(100))
 
     def normalisation(self, task: int) -> Normalisation:
         return NORMALISATION

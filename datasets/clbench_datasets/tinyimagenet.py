@@ -3,9 +3,9 @@
 import random
 from collections.abc import Iterable, Iterator, Sequence
 
-from clbench import Settings, UsageError
-from clbench.data import Copy, Download, Entry, Example, Normalisation, Prepared, SplitBenchmark
-from clbench_datasets.imagenet import NORMALISATION, ImageNetSubset, listed_images
+from clbench import UsageError
+from clbench.data import ClassSplit, Copy, Download, Entry, Example, Normalisation, Prepared
+from clbench_datasets.imagenet import NORMALISATION, ImageNetSubset, ShuffledClasses, listed_images
 
 # Hugging Face's copy has other WordNet ids for these classes, which would renumber nearly all.
 _OFFICIAL_IDS = {
@@ -68,16 +68,17 @@ def _with_official_ids(examples: Iterable[Example]) -> Iterator[Example]:
     return ((_OFFICIAL_IDS.get(str(key).lower(), key), pixels) for key, pixels in examples)
 
 
-class TinyImageNet(SplitBenchmark[Settings]):
+class TinyImageNet(ClassSplit[ShuffledClasses]):
     """TinyImageNet: 40 tasks of 5 classes at 64×64, in an order that follows the seed."""
 
+    Options = ShuffledClasses
     sources = (TinyImageNetSource(),)
-    task_count = 40
+    usual_task_count = 40
     norm, tie_break = "batch", "earlier"
     crop_padding = 4
     flip = True
 
-    def class_order(self, seed: int) -> Sequence[int]:
+    def shuffled(self, seed: int) -> Sequence[int]:
         order = list(range(200))
         random.Random(seed).shuffle(order)
         return order

@@ -69,6 +69,7 @@ class AdaQPackNet(Method):
         *tuned_rates(cifar100=0.003, fashion_mnist=0.001),
     )
     search_space = ADAM_RATES
+    needs_validation = True
     traits = Traits(forget_free=True, stores_weights=False)
     citation = "Pietroń et al., Ada-QPackNet, ECAI 2023"
 
@@ -131,7 +132,7 @@ class AdaQPackNet(Method):
     def search_tickets(self, task: Task, eligible: Tensors) -> Tensors:
         """Train random tickets briefly. Returns the fittest, whose weights the network keeps."""
         network, options = self.network, self.options
-        brief = options.model_copy(update={"epochs": options.candidate_epochs})
+        brief = options.model_copy(update={"epochs": options.candidate_epochs, "steps": None})
         untouched, best = deepcopy(network.state_dict()), -1.0
         for number in range(1, options.candidates + 1):
             mask = {name: draw_ticket(slots, options) for name, slots in eligible.items()}

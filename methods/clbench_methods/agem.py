@@ -6,8 +6,17 @@ import torch
 from torch import Tensor
 
 from clbench import Method, Preset, Task, UsageError, option
-from clbench.kit import fit, remember, replay_loss
-from clbench_methods.benchmarks import CIFAR, FIVE, MINI, SUPERCLASSES, TINY, tuned_rates
+from clbench.kit import fit, refresh_statistics, remember, replay_loss, trainable
+from clbench_methods.benchmarks import (
+    CIFAR,
+    EVERY_SCENARIO,
+    FIVE,
+    MINI,
+    SUPERCLASSES,
+    TINY,
+    tuned_rates,
+)
+from clbench_methods.replay import MEMORY_SIZE, REPLAY_BATCH
 from clbench_methods.sgd import FS_DGPM, GPM_PAPER, SGD_RATES, UNCONSTRAINED_SCHEDULE, PlainSgd
 
 
@@ -15,8 +24,8 @@ class Agem(Method):
     """Averaged gradient episodic memory: drops what conflicts with replayed examples' gradient."""
 
     class Options(PlainSgd):
-        memory_size: int = option(500, "Examples in the memory, shared out among all tasks.", ge=2)
-        replay_batch: int = option(256, "Examples in each step's reference gradient.", ge=2)
+        memory_size: int = option(500, MEMORY_SIZE, ge=2)
+        replay_batch: int = option(256, REPLAY_BATCH, ge=2)
 
     options: Options
     presets = (
@@ -30,6 +39,7 @@ class Agem(Method):
         *tuned_rates(cifar100=0.03, fashion_mnist=0.1),
     )
     search_space = SGD_RATES
+    scenarios = EVERY_SCENARIO
     citation = "Chaudhry et al., Efficient Lifelong Learning with A-GEM, ICLR 2019"
 
     def setup(self) -> None:
@@ -42,11 +52,7 @@ class Agem(Method):
 
     def learn(self, task: Task) -> None:
         network, options, memory = self.network, self.options, self.state["memory"]
-        trained = [
-            *network.weights.values(),
-            *network.other_parameters(norms=options.train_norm),
-            *map(network.head, range(task.index + 1)),
-        ]
+        trained = trainable(network, range(task.index + 1), options)
         conflicts = []
 
         def adjust() -> None:
@@ -56,6 +62,7 @@ class Agem(Method):
 
         fit(network, task, options, parameters=trained, adjust=adjust if memory else None)
         remember(memory, task, options.memory_size // self.task_count)
+        refresh_statistics(network, memory["x"], memory["task"], before=task.index)
         share = torch.stack(conflicts).float().mean().item() if conflicts else 0.0
         self.record("replay", projected_share=share, stored=len(memory["y"]))
 

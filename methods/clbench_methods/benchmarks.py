@@ -8,6 +8,7 @@ MINI = ("miniimagenet",)
 TINY = ("tinyimagenet",)
 FIVE = ("five_datasets",)
 PUBLISHED = CIFAR + SUPERCLASSES + MINI + TINY + FIVE
+EVERY_SCENARIO = ("task", "domain", "class")
 
 VIT = "tuned on ViT-S/16"
 # Small batches give a small folder enough steps, and keep a photograph-sized input in memory.

@@ -2,7 +2,7 @@
 
 from clbench import Method, Task, Traits
 from clbench.kit import fit
-from clbench_methods.benchmarks import tuned_rates
+from clbench_methods.benchmarks import EVERY_SCENARIO, tuned_rates
 from clbench_methods.wsn import ADAM_RATES, SCHEDULE
 
 
@@ -11,6 +11,7 @@ class Finetune(Method):
 
     presets = (*SCHEDULE, *tuned_rates(cifar100=0.0003, fashion_mnist=0.0003))
     search_space = ADAM_RATES
+    scenarios = EVERY_SCENARIO
     traits = Traits(reference=True)
 
     def learn(self, task: Task) -> None:

@@ -38,6 +38,12 @@ class Gpm(Method):
             0.97, "ε: the share of the first task's input energy that is protected.", gt=0, le=1
         )
         energy_step: float = option(0.0, "What ε rises by with each task, up to 1.", ge=0)
+        first_layer_energy: float | None = option(
+            None, "ε for the first layer, in place of energy.", gt=0, le=1
+        )
+        memory_images: int | None = option(
+            None, "Images whose inputs are protected, in place of the backbone's counts.", ge=2
+        )
 
     options: Options
     presets: ClassVar[tuple[Preset, ...]] = (
@@ -47,9 +53,12 @@ class Gpm(Method):
         Preset(GPM_CODE, None, FIVE, energy=0.965),
         Preset(GPM_PAPER, None, MINI, energy=0.985, energy_step=0.0003),
         Preset(FS_DGPM, None, TINY, energy=0.9, energy_step=0.0025),
+        Preset(GPM_CODE, None, "permuted_mnist", first_layer_energy=0.95, energy=0.99),
+        Preset(GPM_CODE, None, "permuted_mnist", memory_images=300),
         *tuned_rates(cifar100=0.1, fashion_mnist=0.3),
     )
     search_space = SGD_RATES
+    scenarios: ClassVar[tuple[str, ...]] = ("task", "domain")
     citation = "Saha, Garg and Roy, Gradient Projection Memory for Continual Learning, ICLR 2021"
 
     def setup(self) -> None:
@@ -57,8 +66,10 @@ class Gpm(Method):
 
     def learn(self, task: Task) -> None:
         self.train(task)
-        share = min(1.0, self.options.energy + self.options.energy_step * task.index)
-        for name, representation in self.representations(task):
+        options = self.options
+        for depth, (name, representation) in enumerate(self.representations(task)):
+            energy = (depth == 0 and options.first_layer_energy) or options.energy
+            share = min(1.0, energy + options.energy_step * task.index)
             self.update_memory(task, name, representation, share)
         ranks = {name: basis.shape[1] for name, basis in self.state["memory"].items()}
         self.record("memory", ranks=ranks)
@@ -72,11 +83,12 @@ class Gpm(Method):
         fit(network, task, self.options, parameters=trained, forward=forward)
 
     def representations(self, task: Task) -> Iterator[tuple[str, Tensor]]:
-        counts = IMAGES_BY_LAYER.get(self.network.backbone)
-        x = task.train.sample(max(counts or [IMAGES])).x
+        count = self.options.memory_images
+        counts = None if count else IMAGES_BY_LAYER.get(self.network.backbone)
+        x = task.train.sample(max(counts or [count or IMAGES])).x
         if counts is None:
             return representations(self.network, x, task.index, most_columns=MOST_COLUMNS)
-        images = dict(zip(self.network.layers, counts, strict=True))
+        images = dict(zip(self.network.layers, counts, strict=False))  # a shared head takes all
         return representations(self.network, x, task.index, images)
 
     def update_memory(self, task: Task, name: str, representation: Tensor, share: float) -> None:

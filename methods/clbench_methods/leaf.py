@@ -46,6 +46,7 @@ class Leaf(Wsn):
         # Distances grow half as fast as under `fast`, so this also first fires after task 4.
         Preset("ours", "paper", PUBLISHED, threshold=0.5),
     )
+    needs_validation = True
     traits = Traits(forget_free=True, uses_chosen_task=True)
     citation = "Wong, Koh and Dobbie, Learning After Learning, ECAI 2024"
 
@@ -104,7 +105,9 @@ class Leaf(Wsn):
         train = replace(current.train, **buffer["train"])
         validation = replace(current.validation, **buffer["validation"])
         chosen = Task(self.chosen_task, buffer["classes"], train, validation)
-        options = self.options.model_copy(update={"epochs": self.options.revisit_epochs})
+        options = self.options.model_copy(
+            update={"epochs": self.options.revisit_epochs, "steps": None}
+        )
         undo = deepcopy((self.network.state_dict(), self.state)) if options.keep_if_better else None
 
         before = evaluate(self.predict, validation, chosen.index).accuracy

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from clbench import Method, Preset, Task, Traits
 from clbench.kit import fit
-from clbench_methods.benchmarks import PRETRAINED_ADAM, PUBLISHED, tuned_rates
+from clbench_methods.benchmarks import EVERY_SCENARIO, PRETRAINED_ADAM, PUBLISHED, tuned_rates
 from clbench_methods.sgd import GPM_PAPER, UNCONSTRAINED_SCHEDULE, Sgd
 from clbench_methods.wsn import ADAM_RATES
 
 
 class Multitask(Method):
-    """Joint training on all tasks' data, each example on its own head."""
+    """Joint training on all tasks' data at once."""
 
     Options = Sgd
     options: Sgd
@@ -25,6 +25,7 @@ class Multitask(Method):
         *tuned_rates(cifar100=0.001, fashion_mnist=0.001),
     )
     search_space = ADAM_RATES
+    scenarios = EVERY_SCENARIO
     traits = Traits(reference=True, joint=True)
 
     def learn_jointly(self, tasks: Sequence[Task]) -> None:

@@ -41,7 +41,7 @@ UNCONSTRAINED_SCHEDULE = (*SCHEDULE, Preset(GPM_PAPER, "paper", CIFAR, lr=0.05))
 
 
 class Sgd(Training):
-    optimizer: Literal["adam", "sgd"] = "sgd"
+    optimizer: Literal["adam", "adamw", "sgd"] = "sgd"
 
 
 class PlainSgd(Sgd):
@@ -51,9 +51,11 @@ class PlainSgd(Sgd):
     def _step_is_the_gradient(self) -> Self:
         if self.optimizer != "sgd":
             raise ValueError(
-                "optimizer=adam rescales each coordinate of the gradient after the method has"
-                " projected or damped it, which undoes the protection of old tasks"
+                f"optimizer={self.optimizer} rescales each coordinate of the gradient after the"
+                " method has projected or damped it, which undoes the protection of old tasks"
             )
+        if self.momentum:
+            raise ValueError("momentum adds earlier gradients to a step after the method edited it")
         if self.weight_decay:
             raise ValueError(
                 "weight_decay is added after the method has projected or damped the gradient,"

@@ -50,8 +50,11 @@ class Trgp(Gpm):
         Preset(CODE, None, MINI, energy=0.985, energy_step=0.0),
         Preset(CODE, "paper", MINI, epochs=200, batch_size=64, schedule="plateau"),
         Preset(CODE, "paper", MINI, patience=5, lr_divisor=3, min_lr=1e-3),
+        Preset(CODE, None, "permuted_mnist", trust_threshold=0.2),
         *tuned_rates(cifar100=0.1, fashion_mnist=0.1),
     )
+    scenarios = ("task",)  # its scaling matrices need the task's id
+    takes_shared_head = True
     citation = "Lin, Yang, Fan and Zhang, TRGP: Trust Region Gradient Projection, ICLR 2022"
 
     def setup(self) -> None:

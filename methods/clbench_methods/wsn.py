@@ -57,8 +57,9 @@ class Wsn(Method):
 
         @model_validator(mode="after")
         def _frozen_weights_stay(self) -> Self:
-            if self.weight_decay:
-                raise ValueError("weight decay would change the weights of earlier tasks")
+            if self.weight_decay or self.carry_optimizer:
+                cause = "weight decay" if self.weight_decay else "carry_optimizer"
+                raise ValueError(f"{cause} would change the weights of earlier tasks")
             return self
 
     options: Options

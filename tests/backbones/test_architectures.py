@@ -33,6 +33,26 @@ def test_published_sizes(name, side, options, weights, norm_parameters, features
     assert [tuple(p.shape) for p in made.heads.parameters()] == [(5, features), (2, features)]
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "parameters"),
+    [  # as published, with one head of ten classes
+        ("resnet18_full", {}, 11_173_962),
+        ("resnet32", {}, 464_154),
+        ("mlp", {"width": 400, "bias": True}, 3072 * 400 + 400 + 400 * 400 + 400 + 4010),
+    ],
+)
+def test_sizes_with_a_bias_in_the_head(name, options, parameters):
+    made = network(name, 32, **options)
+    trunk = sum(parameter.numel() for parameter in made.trunk.parameters())
+    assert trunk + 10 * made.head(0).shape[1] == parameters
+
+
+def test_xaviers_start_has_no_bias():
+    made = network("mlp", 32, bias=True, init="xavier")
+    assert not any(bias.any() for bias in [*made.other_parameters(), made.head(0)[:, -1]])
+    assert made.head(0).abs().max().item() == pytest.approx((6 / (100 + 5)) ** 0.5, rel=0.02)
+
+
 @pytest.mark.parametrize(("side", "sides"), [(32, [32, 16, 8, 4]), (84, [84, 42, 21, 11])])
 def test_resnets_stages(side, sides):
     trunk, x, seen = network("resnet18", side).trunk, torch.rand(2, 3, side, side), []

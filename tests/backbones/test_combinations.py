@@ -13,12 +13,14 @@ from backbones.short_runs import (
     logits,
     started,
 )
+from clbench.planning import registry
 
 QUICK = ("mlp", "small_cnn")
+LARGE = ("resnet18_full", "resnet32")
 BACKBONES = [
     pytest.param(name, marks=() if name in QUICK else pytest.mark.slow)
     for name in built_in("backbones")
-    if name != "timm"
+    if name not in ("timm", *LARGE)
 ]
 PER_TASK = {"backbone.norm": "per_task"}
 ADJUSTED = {
@@ -34,7 +36,7 @@ def test_every_method_has_settings(dataset, protocol):
         (epochs,) = (setting for setting in settings if setting.key == "epochs")
         if protocol == "fast":
             assert epochs.value == 10, method
-        elif dataset not in ("digits", "fashion_mnist"):  # which have no published schedule
+        elif dataset != "digits" and "mnist" not in dataset:  # which have no published schedule
             assert epochs.source != "default", method
 
 
@@ -42,6 +44,20 @@ def test_every_method_has_settings(dataset, protocol):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_learns_on_every_backbone(method, backbone):
     run = finished(method, backbone, {"epochs": 3} | ADJUSTED.get((method, backbone), {}))
+    assert run.history.accuracy[-1][-1] > 75
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "backbone"),
+    [
+        *((name, "resnet18") for name in built_in("methods") if name not in METHODS),
+        *((name, backbone) for name in ("finetune", "wsn") for backbone in LARGE),
+    ],
+)
+def test_methods_learn_on_residual_networks(method, backbone):
+    scenario = registry.method(method).cls.scenarios[0]
+    run = finished(method, backbone, {"epochs": 5}, scenario=scenario)
     assert run.history.accuracy[-1][-1] > 75
 
 

@@ -110,3 +110,11 @@ class OwnBatches(Sound):
         with self.network.probing():
             for x in task.train.x.split(self.options.batch_size):
                 self.network.features(x, task.index)
+
+
+class CentresItsBatch(Sound):
+    scenarios = ("task", "domain")
+
+    def predict(self, x, task_id):
+        logits = self.network.forward(x, task_id)
+        return logits - logits.mean(0) / 10

@@ -3,8 +3,9 @@ from pathlib import Path
 import pytest
 
 import clbench
+from helpers import METHODS
 
-BUILT_IN = [listing.name for listing in clbench.available("methods") if listing.origin == "clbench"]
+BUILT_IN = [listing for listing in clbench.available("methods") if listing.origin == "clbench"]
 FAULTY = Path(__file__).with_name("faulty.py")
 # Each faulty method: the checks that it fails, and what the first of them says.
 FAULTS = {
@@ -24,14 +25,33 @@ FAULTS = {
 }
 
 
-def test_every_built_in_method_keeps_the_contract():
-    findings = clbench.check(BUILT_IN)
+def test_the_methods_of_the_leaf_paper_keep_the_contract():
+    findings = clbench.check(METHODS, scenario="task")
 
-    assert len(findings) == 7 * len(BUILT_IN)
+    assert len(findings) == 7 * len(METHODS)
     assert [finding for finding in findings if finding.outcome == "failed"] == []
     assert {finding.number for finding in findings if finding.outcome == "skipped"} == {6}
     forget_free = {f.method for f in findings if (f.number, f.outcome) == (6, "passed")}
     assert forget_free >= {"wsn", "leaf", "leaf_ncd", "supsup", "ada_qpacknet", "independent"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scenario", ["task", "domain", "class"])
+def test_every_built_in_method_keeps_it_in_each_of_its_scenarios(scenario):
+    names = [m.name for m in BUILT_IN if scenario in m.scenarios]
+    names = [name for name in names if scenario != "task" or name not in METHODS]
+    findings = clbench.check(names, scenario=scenario)
+
+    assert len(findings) == (7 if scenario == "task" else 8) * len(names)
+    assert [finding for finding in findings if finding.outcome == "failed"] == []
+
+
+def test_a_method_that_guesses_the_task_from_its_batch_fails():
+    findings = clbench.check(f"{FAULTY}:CentresItsBatch")
+
+    failed = [(f.method, f.number) for f in findings if f.outcome == "failed"]
+    assert failed == [("centres_its_batch, domain scenario", 8)]
+    assert len(findings) == 7 + 8
 
 
 def test_each_faulty_method_fails_its_own_check():

@@ -156,7 +156,7 @@ def test_figure4_is_relative_to_our_largest_and_compares_on_an_a100(tmp_path, ha
     [
         ("table9", {}, "unknown experiment"),
         ("table2", {"methods": "gpm"}, "unknown method 'gpm'"),
-        ("table2", {"dataset": "cifar10"}, "Did you mean 'cifar100'"),
+        ("table2", {"dataset": "cifar1000"}, "Did you mean 'cifar100'"),
         ("table2", {"tasks": 7}, "five_datasets has 5"),
         ("figure3", {"chosen_task": 20}, "past the end"),
     ],
@@ -221,3 +221,15 @@ def test_a_mistake_in_a_papers_file_is_named(tmp_path, old, new, cause):
     (tmp_path / "mine.toml").write_text(text.replace(old, new))
     with pytest.raises(UsageError, match=cause):
         clbench.reproduce(tmp_path / "mine.toml", dry_run=True)
+
+
+@pytest.mark.parametrize(
+    ("paper", "runs"),
+    [("buzzega2020", 49), ("hsu2018", 27), ("vandeven2022", 12), ("lin2022cuber", 4)],
+)
+def test_each_cell_of_a_classic_paper_is_one_run_that_can_be_compared(paper, runs, tmp_path):
+    listed = clbench.reproduce(paper, seeds=1, dry_run=True, out=tmp_path).status.runs
+    table = clbench.reproduce(paper, seeds=1, train=False, out=tmp_path).comparison
+    assert len(listed) == runs
+    assert sorted(table.published_mean) == sorted(cell.mean for cell in papers.find(paper)[1])
+    assert set(table.not_comparable) == {""}

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from clbench import UsageError
+from clbench.core.settings import validate
 from clbench.data.folder import image_folder
 from data.copies import assert_holds, class_folders, content, examples, png, splits, write
 
@@ -19,7 +20,7 @@ DATA = splits(4, (32, 32, 3), each=(3, 1))
 
 def opened(path, cache, **options):
     cls = image_folder(path)
-    return cls(cls.Options(**options), cache)
+    return cls(validate(cls.Options, options, "the folder"), cache)
 
 
 def prepared(path, cache, **options):

@@ -60,6 +60,21 @@ def test_each_method_learns_digits(name, on_digits):
         assert rows[-1][1:] == [rows[task][task] for task in range(1, 5)]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("scenario", ["task", "domain", "class"])
+def test_each_classic_method_learns_digits(scenario, tmp_path):
+    fitting = [m.name for m in clbench.available("methods") if scenario in m.scenarios]
+    names = [name for name in fitting if name not in METHODS]
+    report = clbench.run(methods=names, scenario=scenario, seeds=1, out=tmp_path)
+    assert len(report.results) == len(names)
+    for run in report.results:
+        acc = sum(run.accuracy[-1]) / 5
+        if scenario == "class" and "memory_size" not in run.settings:
+            assert 12 < acc < 40, run.method  # with no memory, little but the last task stays
+        else:
+            assert acc > {"task": 90, "domain": 65, "class": 75}[scenario], run.method
+
+
 @pytest.mark.parametrize("name", TABLE_1)
 def test_each_method_of_the_paper_shows_its_work(name, on_digits):
     assert on_digits[name].accuracy != on_digits["finetune"].accuracy
@@ -77,8 +92,8 @@ def test_no_method_is_fine_tuning_in_disguise(name):
 
 def test_an_option_name_has_one_meaning():
     meanings = {}
-    for name in METHODS:
-        for setting in clbench.show(name).settings:
+    for listing in clbench.available("methods"):
+        for setting in clbench.show(listing.name).settings:
             assert setting.meaning
             assert meanings.setdefault(setting.key, setting.meaning) == setting.meaning
 
@@ -122,7 +137,7 @@ def test_on_a_gpu_no_step_waits_for_the_device(name, monkeypatch):
 def test_on_a_gpu_runs_repeat_and_measure_their_memory(backbone, tmp_path):
     options = {"methods": "all", "seeds": 1, "tasks": 2, "device": "cuda", "backbone": backbone}
     first, second = (clbench.run(**options, out=tmp_path / name).results for name in "ab")
-    assert len(first) == len(METHODS)
+    assert len(first) >= len(METHODS)
     assert [run.curves for run in first] == [run.curves for run in second]
     assert all(run.peak_gpu_mb > 0 for run in first)
 

@@ -59,7 +59,6 @@ def test_any_reasonable_name_gives_a_method_of_that_name(cli, name):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("WSN", "from clbench and from WSN.py"),
         ("all", "another use"),
         ("random", "hide Python's module"),
         ("torch", "hide Python's module"),
@@ -194,5 +193,19 @@ def test_a_name_clash_names_both_sources(cli, mine):
     status, _, err = cli("run", "--methods", f"{mine},{other}")
     assert status == 2 and f"from {mine.resolve()} and from {other.resolve()}" in err
 
-    status, _, err = cli("run", "--methods", mine.rename("wsn.py"))
-    assert status == 2 and f"from clbench and from {Path('wsn.py').resolve()}" in err
+    status, _, err = cli("run", "--methods", f"ewc,{mine.rename('ewc.py')}")
+    assert status == 2 and f"from clbench and from {Path('ewc.py').resolve()}" in err
+
+
+def test_a_file_may_have_a_built_in_methods_name_and_is_never_pooled_with_it(cli):
+    own, options = clbench.new_method("ewc"), {"tasks": 1, "set": {"epochs": 1}}
+    clbench.run(methods=own, seed_list=[0], keep_model=True, **options)
+    clbench.run(methods="ewc", seed_list=[1], **options)
+    assert clbench.report().leaderboard[["method", "seeds"]].values.tolist() == [["ewc", 1]] * 2
+
+    planned = clbench.run(methods=["all", own], seeds=1, dry_run=True).status.runs
+    assert [bool(run.spec.source_hash) for run in planned if run.spec.method == "ewc"] == [True]
+    model = next(Path("results").rglob("model.safetensors"))
+    with pytest.raises(clbench.UsageError, match="another ewc trained it"):
+        clbench.load_model(model)
+    assert "anchors" in clbench.load_model(model, own).method.state

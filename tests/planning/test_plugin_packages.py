@@ -105,16 +105,30 @@ def test_a_broken_plugin_breaks_nothing_else(cli, install, source):
     assert status == 2 and "the method bad from bad-plugin is broken" in err
 
     planned = clbench.run(methods="all", seeds=1, dry_run=True).unfinished
-    assert {run.spec.method for run in planned} == rows.keys() - {"bad"}
+    assert {run.spec.method for run in planned} == {
+        name for name in rows if " task" in rows[name][:22]
+    }
 
 
 def test_two_packages_with_one_name_are_refused_naming_both(cli, install):
-    install("my-plugin", {"clbench.methods": {"WSN": "my_plugin.ewc:Ewc"}})
+    install("my-plugin", {"clbench.methods": {"Mine": "my_plugin.ewc:Ewc"}})
+    install("your-plugin", {"clbench.methods": {"mine": "my_plugin.ewc:Ewc"}})
 
-    status, _, err = cli("run", "--methods", "wsn")
+    status, _, err = cli("run", "--methods", "mine")
 
-    assert status == 2 and "from my-plugin" in err and "from clbench" in err
+    assert status == 2 and "from my-plugin" in err and "from your-plugin" in err
     assert cli("show", "leaf").status == 0
+
+
+def test_a_plugin_takes_a_built_in_methods_name_but_not_its_place_in_a_paper(cli, install):
+    install("my-plugin", {"clbench.methods": {"ewc": "my_plugin.ewc:Ewc"}})
+
+    def is_the_plugins(report):
+        return {bool(run.spec.source_hash) for run in report.unfinished if run.spec.method == "ewc"}
+
+    assert is_the_plugins(clbench.run(methods="all", seeds=1, dry_run=True)) == {True}
+    assert is_the_plugins(clbench.run(methods="clbench:ewc", seeds=1, dry_run=True)) == {False}
+    assert is_the_plugins(clbench.reproduce("hsu2018", methods="ewc", dry_run=True)) == {False}
 
 
 @pytest.mark.slow

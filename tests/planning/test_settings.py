@@ -41,7 +41,7 @@ def test_the_fast_protocol_is_the_same_for_every_method(method):
 def test_leaf_and_its_variants_train_as_wsn(dataset, protocol):
     def values(method):
         settings = clbench.show(method, dataset=dataset, protocol=protocol).settings
-        return {(setting.key, setting.value) for setting in settings}
+        return {(setting.key, str(setting.value)) for setting in settings}
 
     for variant in ("leaf", "leaf_ncd", "leaf_nu", "leaf_control"):
         assert values("wsn") <= values(variant)

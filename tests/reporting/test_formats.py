@@ -99,9 +99,9 @@ def test_the_page_gives_the_command_that_repeats_a_row():
     )
     (command,) = re.findall("<pre>(.*)</pre>", page)
     words = shlex.split(html.unescape(command))
-    assert " ".join(words[:20]) == (
+    assert " ".join(words[:22]) == (
         "clbench run --methods leaf --dataset digits --protocol paper --backbone mlp "
-        "--tasks 2 --chosen-task 1 --precision fp32 --device cpu --seed-list 3,4"
+        "--tasks 2 --scenario task --chosen-task 1 --precision fp32 --device cpu --seed-list 3,4"
     )
     assert words[-7::2] == ["tag=a b; rm $HOME", "sizes=[1, 2]", "floor=none", "data.flip=true"]
 

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from clbench.reporting import metrics
+from reporting.made_up import result
 
 WORKED = [[80], [85, 70], [78, 60, 90]]
 
@@ -31,3 +32,11 @@ def test_forgetting_is_never_less_than_the_negative_transfer(seed):
     unchanging = [rows[-1][: i + 1] for i in range(len(rows))]
     assert metrics.forgetting(unchanging) == metrics.bwt(unchanging) == 0
     assert metrics.bwt_tc(unchanging, 0) == 0
+
+
+def test_pooled_accuracy_weighs_a_task_by_its_test_images():
+    run = result(accuracy=WORKED, test_sizes=[500, 100, 100], scenario="class")
+    measured = metrics.measure_run(run, 0, None)
+    assert measured["pooled_acc"] == pytest.approx((390 + 60 + 90) / 7)
+    assert measured["incremental_acc"] == pytest.approx((80 + (425 + 70) / 6 + 540 / 7) / 3)
+    assert metrics.measure_run(result(), 0, None)["incremental_acc"] is None  # sizes unknown

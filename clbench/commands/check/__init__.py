@@ -9,13 +9,15 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from clbench.commands.check.checks import CHECKS, NotApplicable
+from clbench.commands.check.checks import CHECKS, WITHOUT_TASK_ID, NotApplicable
 from clbench.commands.check.patterns import Patterns
 from clbench.commands.check.restart import restart
 from clbench.commands.check.trial import Trial
 from clbench.core.errors import UsageError, catching_exit, describe
+from clbench.core.identity import SCENARIOS, grouped
+from clbench.core.names import match
 from clbench.engine import machine
-from clbench.planning.jobs import in_order, plan
+from clbench.planning.jobs import Job, in_order, plan
 from clbench.planning.request import RunOptions
 from clbench.planning.setups import setups
 
@@ -23,7 +25,7 @@ Outcome = Literal["passed", "failed", "skipped"]
 
 
 class Finding(NamedTuple):
-    method: str
+    method: str  # followed by its scenario, outside the task scenario
     number: int
     statement: str
     outcome: Outcome
@@ -35,8 +37,12 @@ def check(
     *,
     set: Mapping[str, Any] | list[str] | None = None,
     device: str = "auto",
+    scenario: str | None = None,
 ) -> list[Finding]:
-    """Run the seven checks on each method, given by name or file. The keywords are `run`'s."""
+    """Run the checks on each method, given by name or file, in each scenario that it declares.
+
+    The keywords are `run`'s.
+    """
     with TemporaryDirectory(prefix="clbench-check-") as scratch, redirect_stdout(sys.stderr):
         options = RunOptions.load(
             methods=methods,
@@ -51,7 +57,7 @@ def check(
         )
         if any(isinstance(method, type) for method in options.methods):
             raise UsageError("a new process must load the method, so give its name or its file.")
-        trials = [Trial(job) for job in in_order(plan(setups(options), prepare=False).values())]
+        trials = [Trial(job) for job in _jobs(options, scenario)]
         with machine.reproducible(torch.device(trials[0].job.device), options.threads):
             for trial in trials:
                 trial.train_reference()
@@ -59,8 +65,20 @@ def check(
             return [finding for trial in trials for finding in _findings(trial)]
 
 
+def _jobs(options: RunOptions, only: str | None) -> list[Job]:
+    scenarios = [match("scenario", only, SCENARIOS)] if only else SCENARIOS
+    requests = [options.model_copy(update={"scenario": scenario}) for scenario in scenarios]
+    found = [s for request in requests for s in setups(request, skip_misfits=not only)]
+    by_method = grouped(in_order(plan(found, prepare=False).values()), lambda job: job.spec.method)
+    return [job for jobs in by_method.values() for job in jobs]
+
+
 def _findings(trial: Trial) -> Iterator[Finding]:
-    for number, (statement, find_fault, advice) in enumerate(CHECKS, 1):
+    spec = trial.job.spec
+    knows_task = spec.scenario == "task"
+    method = spec.method if knows_task else f"{spec.method}, {spec.scenario} scenario"
+    checks = CHECKS if knows_task else (*CHECKS, WITHOUT_TASK_ID)
+    for number, (statement, find_fault, advice) in enumerate(checks, 1):
         outcome: Outcome
         if trial.error and number == 1:
             outcome, detail = "failed", f"{trial.error}\nFix this error first."
@@ -71,9 +89,9 @@ def _findings(trial: Trial) -> Iterator[Finding]:
                 with catching_exit():
                     fault = find_fault(trial)
             except NotApplicable as reason:
-                yield Finding(trial.job.spec.method, number, statement, "skipped", str(reason))
+                yield Finding(method, number, statement, "skipped", str(reason))
                 continue
             except Exception as error:
                 fault = describe(error)
             outcome, detail = ("failed", f"{fault}\n{advice}") if fault else ("passed", "")
-        yield Finding(trial.job.spec.method, number, statement, outcome, detail)
+        yield Finding(method, number, statement, outcome, detail)

@@ -1,4 +1,4 @@
-"""The seven checks. Each returns the fault that it found, or None."""
+"""The checks. Each returns the fault that it found, or None."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -88,6 +88,8 @@ def never_forgets(trial: Trial) -> str | None:
     traits, spec = trial.reference.method.traits, trial.job.spec
     if not traits.forget_free:
         raise NotApplicable("It does not declare Traits(forget_free=True).")
+    if spec.scenario != "task":
+        raise NotApplicable("Outside the task scenario, an old task has no logits of its own.")
     for later, (before, after) in enumerate(pairwise(trial.after_testing), 1):
         for task_id in range(later):
             name = digests.logits_name(task_id)
@@ -97,12 +99,23 @@ def never_forgets(trial: Trial) -> str | None:
 
 
 def takes_uneven_tasks(trial: Trial) -> str | None:
-    run = trained(trial.variant({"data.uneven": True, "backbone.norm": "batch"}))
-    images = torch.zeros(4, *run.benchmark.shape, dtype=torch.uint8)
-    for task_id, plan in enumerate(run.plans):
-        shape = tuple(run.model.predict(images, task_id).shape)
-        if shape != (len(images), len(plan.classes)):
-            return f"{len(images)} images of {len(plan.classes)} classes gave logits of {shape}."
+    """Scoring refuses logits of a wrong shape."""
+    scenario = trial.job.spec.scenario
+    options: dict[str, object] = {"data.lone_image": True, "data.unequal": scenario != "domain"}
+    trained(trial.variant(options | ({"backbone.norm": "batch"} if scenario == "task" else {})))
+    return None
+
+
+def needs_no_hint_of_the_task(trial: Trial) -> str | None:
+    run = trial.reference
+    by_task = [digests.images_of(run, task_id) for task_id in range(run.learned)]
+    images = torch.cat(by_task)
+    order = torch.randperm(len(images))
+    mixed = run.model.predict(images[order])[order.argsort()]
+    for way, batches in (("in a batch of their own task", by_task), ("alone", images.split(1))):
+        logits = torch.cat([run.model.predict(batch) for batch in batches])
+        if not torch.allclose(logits, mixed, rtol=1e-3, atol=1e-4):
+            return f"Images get other logits {way} than among those of all tasks."
     return None
 
 
@@ -154,4 +167,10 @@ CHECKS = (
         "Take the class count from `len(task.classes)`. Take batches from `fit`, `Split.batches`"
         " or `Split.training_batches`, which join a lone last image to the batch before it.",
     ),
+)
+WITHOUT_TASK_ID = Check(
+    "Nothing tells it the task of a test image.",
+    needs_no_hint_of_the_task,
+    "Predict each image from that image alone: use no statistic or vote of its batch, and no count"
+    " of calls.",
 )

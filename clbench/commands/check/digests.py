@@ -20,9 +20,17 @@ def of_state(run: Run) -> Digests:
 
 def of_logits(run: Run, task_id: int) -> Digests:
     """On validation images, which are the same whatever the test data."""
-    images = run.benchmark.load(run.spec.seed, task_id).validation.pixels
-    logits = run.model.predict(torch.tensor(images).permute(0, 3, 1, 2), task_id)
+    logits = run.model.predict(images_of(run, task_id), told(run, task_id))
     return dict(_leaves(logits, logits_name(task_id)))
+
+
+def images_of(run: Run, task_id: int) -> Tensor:
+    pixels = run.benchmark.load(run.spec.seed, task_id).validation.pixels
+    return torch.tensor(pixels).permute(0, 3, 1, 2)
+
+
+def told(run: Run, task_id: int) -> int | None:
+    return task_id if run.spec.scenario == "task" else None
 
 
 def logits_name(task_id: int) -> str:

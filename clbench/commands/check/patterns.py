@@ -12,7 +12,8 @@ _SIDE = 8
 
 
 class PatternOptions(Settings):
-    uneven: bool = option(False, "Unequal class counts, and one image past the last batch.")
+    unequal: bool = option(False, "Unequal class counts.")
+    lone_image: bool = option(False, "One image past the last batch.")
     other_tests: bool = option(False, "Other test images, with wrong labels.")
 
 
@@ -27,7 +28,7 @@ class Patterns(Benchmark[PatternOptions]):
         return "patterns"
 
     def plan(self, seed: int) -> list[TaskPlan]:
-        counts = _UNEQUAL_CLASSES if self.options.uneven else [CLASSES] * self.task_count
+        counts = _UNEQUAL_CLASSES if self.options.unequal else [CLASSES] * self.task_count
         classes = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
         return [
             TaskPlan(tuple(ids.tolist()), tuple(map(str, ids)), (0.5,) * 3, (0.25,) * 3)
@@ -43,7 +44,8 @@ class Patterns(Benchmark[PatternOptions]):
             noise = random.randint(-32, 32, (size, _SIDE, _SIDE, 3))
             return Images((patterns[labels] + noise).astype(np.uint8), labels)
 
-        data = TaskData(images(_TRAIN + self.options.uneven), images(_HELD_OUT), images(_HELD_OUT))
+        train = images(_TRAIN + self.options.lone_image)
+        data = TaskData(train, images(_HELD_OUT), images(_HELD_OUT))
         if self.options.other_tests:
             pixels, labels = images(_HELD_OUT)
             return data._replace(test=Images(pixels, (labels + 1) % count))

@@ -82,6 +82,10 @@ def tune(*, isolate: bool = False, callback: Callback | None = None, **options: 
     bases = setups(for_trials)
     if len({base.method.name for base in bases}) < len(bases):
         raise UsageError("tune takes one dataset and one value for each setting. Use --grid.")
+    if not bases[0].testbed.benchmark.has_validation:
+        raise UsageError(
+            "tune ranks trials on validation data. Give data.validation a share above 0."
+        )
     spaces, budget = _spaces(bases, given)
     path = given.output or given.out / f"tuned-{safe_name(bases[0].testbed.dataset.name)}.toml"
     if path.is_dir():

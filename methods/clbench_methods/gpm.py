@@ -18,7 +18,15 @@ from clbench.kit import (
     unprotected,
 )
 from clbench_methods.benchmarks import CIFAR, FIVE, MINI, SUPERCLASSES, TINY, tuned_rates
-from clbench_methods.sgd import FS_DGPM, GPM_CODE, GPM_PAPER, SCHEDULE, SGD_RATES, PlainSgd
+from clbench_methods.sgd import (
+    FAST_SUPERCLASSES,
+    FS_DGPM,
+    GPM_CODE,
+    GPM_PAPER,
+    SCHEDULE,
+    SGD_RATES,
+    PlainSgd,
+)
 
 # How many images make each layer's representation matrix, in the authors' code.
 IMAGES_BY_LAYER = {
@@ -56,6 +64,7 @@ class Gpm(Method):
         Preset(GPM_CODE, None, "permuted_mnist", first_layer_energy=0.95, energy=0.99),
         Preset(GPM_CODE, None, "permuted_mnist", memory_images=300),
         *tuned_rates(cifar100=0.1, fashion_mnist=0.3),
+        FAST_SUPERCLASSES,
     )
     search_space = SGD_RATES
     scenarios: ClassVar[tuple[str, ...]] = ("task", "domain")

@@ -36,6 +36,8 @@ SCHEDULE = (
     Preset(GPM_PAPER, "paper", MINI, epochs=10, batch_size=10, schedule="constant"),
     Preset(FS_DGPM, "paper", TINY, epochs=10, batch_size=10, schedule="constant"),
 )
+# After `tuned_rates`. A task of five classes has too few steps to recover from a rate of 0.1.
+FAST_SUPERCLASSES = Preset("tuned for gpm", "fast", SUPERCLASSES, lr=0.01)
 # For methods whose steps no basis holds back.
 UNCONSTRAINED_SCHEDULE = (*SCHEDULE, Preset(GPM_PAPER, "paper", CIFAR, lr=0.05))
 

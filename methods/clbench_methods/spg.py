@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from clbench import Method, Preset, Task
 from clbench.kit import fit
 from clbench_methods.benchmarks import PRETRAINED_SGD, PUBLISHED, leaf_epochs, tuned_rates
-from clbench_methods.sgd import SGD_RATES, PlainSgd
+from clbench_methods.sgd import FAST_SUPERCLASSES, SGD_RATES, PlainSgd
 
 CODE = "SPG's code"
 HEAD_CLIP = 1e4
@@ -34,6 +34,7 @@ class Spg(Method):
         *leaf_epochs("ours"),
         *PRETRAINED_SGD,
         *tuned_rates(cifar100=0.1, fashion_mnist=0.03),
+        FAST_SUPERCLASSES,
     )
     search_space = SGD_RATES
     citation = "Konishi et al., Parameter-Level Soft-Masking for Continual Learning, ICML 2023"

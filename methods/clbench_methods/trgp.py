@@ -19,6 +19,7 @@ from clbench.kit import (
 )
 from clbench_methods.benchmarks import FIVE, MINI, TINY, tuned_rates
 from clbench_methods.gpm import Gpm
+from clbench_methods.sgd import FAST_SUPERCLASSES
 
 CODE = "TRGP's code"
 PROBE_BATCH = 125  # a larger probe is averaged over such batches, which bounds its memory
@@ -52,6 +53,7 @@ class Trgp(Gpm):
         Preset(CODE, "paper", MINI, patience=5, lr_divisor=3, min_lr=1e-3),
         Preset(CODE, None, "permuted_mnist", trust_threshold=0.2),
         *tuned_rates(cifar100=0.1, fashion_mnist=0.1),
+        FAST_SUPERCLASSES,
     )
     scenarios = ("task",)  # its scaling matrices need the task's id
     takes_shared_head = True

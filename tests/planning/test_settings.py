@@ -142,4 +142,5 @@ def test_a_tie_goes_to_the_lower_loss_where_no_paper_says_otherwise():
 def test_fast_takes_the_rates_that_were_tuned_for_ten_epochs(method, dataset):
     settings = clbench.show(method, dataset=dataset, protocol="fast").settings
     rate = next(setting.value for setting in settings if setting.key == "lr")
-    assert rate == resolved(method, protocol="fast")["lr"][0]
+    on_cifar = resolved(method, protocol="fast")["lr"][0]
+    assert rate == (0.01 if (dataset, on_cifar) == ("cifar100_sc", 0.1) else on_cifar)

@@ -186,4 +186,7 @@ def _read(file: Path) -> str:
 
 @cache
 def _is_installed(path: Path) -> bool:
-    return any(path.resolve().is_relative_to(Path(folder).resolve()) for folder in _LIBRARIES)
+    path = path.resolve()
+    # A cluster's modules put the libraries of other environments on the path.
+    in_another = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return in_another or any(path.is_relative_to(Path(folder).resolve()) for folder in _LIBRARIES)

@@ -23,9 +23,9 @@ BACKBONES = [
     if name not in ("timm", *LARGE)
 ]
 PER_TASK = {"backbone.norm": "per_task"}
-ADJUSTED = {
-    ("cuber", "tinynet"): {"epochs": 6},  # at first the penalty outweighs the faint gradient
-}
+# TinyNet's first gradients are faint under a mask, and beside CUBER's penalty.
+SLOW_STARTERS = ("cuber", "wsn", "leaf", "leaf_control", "leaf_ncd", "leaf_nu")
+ADJUSTED = {(method, "tinynet"): {"epochs": 12} for method in SLOW_STARTERS}
 
 
 @pytest.mark.parametrize("protocol", ["paper", "fast"])

@@ -151,6 +151,16 @@ def test_a_helper_edited_before_clbench_saw_it_is_refused(edited):
     assert used(method) == 22
 
 
+def test_a_library_of_another_environment_is_not_the_users_code():
+    sys.path.append(str(Path("site-packages").absolute()))
+    write("mine.py", METHOD)
+    hashes = set()
+    for value in (1, 22):
+        write("site-packages/helper.py", helper(value))
+        hashes.add(planned_hash("mine.py"))
+    assert len(hashes) == 1
+
+
 def test_a_lone_file_has_the_hash_that_format_1_gave_it():
     write("mine.py", "import numpy\nfrom clbench import Method\nclass Mine(Method): pass\n")
     assert planned_hash("mine.py") == "718787d9a313abdb"

@@ -118,9 +118,46 @@ def questions(which, control):
     return grid(["", "Seeds", "Difference", "95% interval", "Verdict"], body, "lrrrl")
 
 
+@cache
+def compared(paper):
+    """The paper's cells for which there are runs."""
+    cells = clbench.reproduce(paper, train=False, out=REFERENCE).comparison
+    return cells.dropna(subset="ours_mean")
+
+
+def classic_papers():
+    body = []
+    for paper in CLASSIC_PAPERS:
+        cells, whole = compared(paper), len(papers.find(paper)[1])
+        seeds = " to ".join(sorted({f"{count:.0f}" for count in cells.seeds}))
+        close = str(int(cells.close.sum())) if len(cells) else ""
+        body.append([f"`{paper}`", str(whole), str(len(cells)), seeds, close])
+    return grid(["Paper", "Cells in its file", "Measured", "Seeds", "Close"], body, "lrrrr")
+
+
+def misses():
+    body = [
+        [
+            f"`{paper}`",
+            f"`{cell.method}` on `{cell.dataset}`, {cell.scenario} scenario",
+            METRICS[cell.metric].title,
+            f"{cell.ours_mean:.2f}" + (f" ± {cell.ours_std:.2f}" if cell.seeds > 1 else ""),
+            f"{cell.published_mean:.2f} ± {cell.published_std:.2f}",
+        ]
+        for paper in CLASSIC_PAPERS
+        for cell in compared(paper).itertuples()
+        if not cell.close
+    ]
+    return grid(["Paper", "Cell", "Metric", "Ours", "Published"], body, "lllrr")
+
+
+CLASSIC_PAPERS = ("buzzega2020", "hsu2018", "vandeven2022", "lin2022cuber")
 HEADLINE = ("leaf", "wsn", "cuber", "gpm", "agem", "finetune")
 TABLES = {
     "rates": rates,
+    "classic_papers": classic_papers,
+    "misses": misses,
+    "cifar10": lambda: results(("cifar10", "paper", 5), ["acc", "incremental_acc"]),
     "headline": lambda: results(FAST, ["acc", "bwt_tc"], HEADLINE),
     "paper": lambda: results(PAPER, ["acc", "bwt_tc", "final_gain", "train_seconds"]),
     "fast": lambda: results(FAST, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),

@@ -11,7 +11,7 @@ import clbench
 from clbench.storage.runs import RunFolder
 from clbench_datasets.cifar import Cifar100Source
 from clbench_datasets.mnist import FashionMnistSource
-from docs.reference_tables import REFERENCE, TABLES, filled, stored, trials
+from docs.reference_tables import CLASSIC_PAPERS, REFERENCE, TABLES, filled, stored, trials
 from helpers import METHODS, PAGES, planned_jobs
 
 FINGERPRINTS = {
@@ -19,6 +19,8 @@ FINGERPRINTS = {
     for source in (Cifar100Source, FashionMnistSource)
 }
 SET_BY_HAND = {("leaf", "cifar100", "paper"): {"threshold": 1}}
+SHORT_CIFAR10 = {"dataset": "cifar10", "scenario": "class", "backbone": "small_cnn", "seeds": 1}
+SHORT_CIFAR10["set"] = {"epochs": 1}
 TUNED_AS = dict.fromkeys(["leaf", "leaf_ncd", "leaf_nu", "leaf_control"], "wsn") | {"cuber": "trgp"}
 
 
@@ -43,7 +45,16 @@ def test_the_leaderboard_is_what_the_runs_give():
 
 def test_todays_commands_would_make_the_same_runs():
     """A new preset or version leaves a reference run stale, until it is trained again."""
-    for run in {run.group: run for run in stored()}.values():
+    reproduced = {
+        run.identity
+        for paper in CLASSIC_PAPERS
+        for run in clbench.reproduce(paper, train=False, out=REFERENCE).results
+    }
+    for run in {run.group: run for run in stored() if run.identity not in reproduced}.values():
+        if run.dataset == "cifar10":  # clbench knows no fingerprint of it
+            (job,) = planned_jobs(methods=run.method, **SHORT_CIFAR10)
+            assert job.spec.identity_anywhere == run.identity_anywhere, run.label
+            continue
         settings = SET_BY_HAND.get((run.method, run.dataset, run.protocol), {})
         _, spec = planned(run.method, run.dataset, run.protocol, run.seed, run.tasks, **settings)
         assert RunFolder.of(REFERENCE, spec).result_of(spec) == run, run.label

@@ -94,4 +94,4 @@ daemons+=($!)
 node_is_idle() { [[ $(sinfo --noheader --partition=main --format=%t 2>/dev/null) == idle ]]; }
 wait_for node_is_idle
 
-CLBENCH_TEST_SLURM=$SLURM_CONF python -m pytest -m slurm tests/sweeps "$@"
+CLBENCH_TEST_SLURM=$SLURM_CONF python -m pytest -m slurm tests/launchers "$@"

@@ -100,8 +100,9 @@ def setups(request: RunOptions, *, skip_misfits: bool = False) -> list[Setup]:
     A method that does not fit the scenario is refused if it was named, and else left out with a
     warning. With `skip_misfits`, it is left out silently.
     """
-    methods = _distinct("method", _methods(request.methods))
-    named = {registry.method(each).name for each in request.methods if not _is_all(each)}
+    listed = [None if _is_all(each) else registry.method(each) for each in request.methods]
+    named = {spelling(method.name) for method in listed if method}
+    methods = _distinct("method", _with_all(listed, named))
     datasets = _distinct("dataset", map(registry.dataset, request.dataset))
     for name in request.dataset:
         is_bare = isinstance(name, str) and Path(name).name == name
@@ -127,7 +128,7 @@ def setups(request: RunOptions, *, skip_misfits: bool = False) -> list[Setup]:
     ]
     found, misfits = [], {}
     for testbed, method in product(testbeds, methods):
-        is_named = method.name in named
+        is_named = spelling(method.name) in named
         if lack := _unfit_for(method.cls, request.scenario, testbed):
             if skip_misfits:
                 continue
@@ -244,14 +245,13 @@ def _is_all(reference: Any) -> bool:
     return str(reference).lower() == "all"
 
 
-def _methods(references: Sequence[Any]) -> Iterator[Found[Method]]:
-    """With `all`, a method that is also named takes the place of the registered one."""
-    named = {spelling(registry.method(each).name) for each in references if not _is_all(each)}
-    for reference in references:
-        if _is_all(reference):
-            yield from (m for m in registry.METHODS.all() if spelling(m.name) not in named)
+def _with_all(listed: Sequence[Found[Method] | None], named: set[str]) -> Iterator[Found[Method]]:
+    """None stands for `all`. A method that is also named takes the place of the registered one."""
+    for method in listed:
+        if method:
+            yield method
         else:
-            yield registry.method(reference)
+            yield from (m for m in registry.METHODS.all() if spelling(m.name) not in named)
 
 
 def _distinct(kind: str, candidates: Iterable[Found[Any]]) -> list[Found[Any]]:

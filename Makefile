@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test test-slow test-slurm test-all lint bench tables
+.PHONY: demo test test-slow test-slurm test-all lint bench bench-overhead bench-epochs gpu-check tables
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/clbench run
@@ -25,8 +25,16 @@ lint: $(VENV)/.installed-dev
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-bench: $(VENV)/.installed
+bench: bench-overhead bench-epochs
+
+bench-overhead: $(VENV)/.installed
+	$(VENV)/bin/python benchmarks/overhead.py
+
+bench-epochs: $(VENV)/.installed
 	$(VENV)/bin/python benchmarks/speed.py $(ARGS)
+
+gpu-check: $(VENV)/.installed-dev
+	$(VENV)/bin/python benchmarks/gpu_check.py $(ARGS)
 
 tables: $(VENV)/.installed
 	PYTHONPATH=tests $(VENV)/bin/python tests/docs/reference_tables.py

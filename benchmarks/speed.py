@@ -32,9 +32,11 @@ from clbench.planning.request import RunOptions
 from clbench.planning.setups import setups
 
 METHODS = "finetune,wsn,leaf,supsup,ada_qpacknet,spg,gpm,trgp,cuber,agem"
-IMAGES = {"alexnet": 4500, "resnet18": 576}  # CIFAR-100's epoch, and an eighth of it
+WHOLE_EPOCH = 4500  # images, on CIFAR-100
+IMAGES = {"alexnet": WHOLE_EPOCH, "resnet18": 576}
 FIRST_TASK_IMAGES = 320  # enough to warm up, and to leave a mask, basis or memory behind
-SETTINGS = {"epochs": 1, "agem.memory_size": 400, "ada_qpacknet.candidates": 1}
+REPLAYED = 200  # by agem in each step
+SETTINGS = {"epochs": 1, "agem.memory_size": 2 * REPLAYED, "ada_qpacknet.candidates": 1}
 
 
 class Timing(NamedTuple):
@@ -65,17 +67,17 @@ def plain_network(backbone):
     return nn.Sequential(trunk, nn.Linear(width, 10, bias=False))
 
 
-def time_baseline(backbone, device):
+def time_baseline(backbone, images, device):
     def data(count):
         return torch.randn(count, 3, 32, 32, device=device), torch.arange(count).to(device) % 10
 
-    model, images = plain_network(backbone).to(device), IMAGES[backbone]
+    model = plain_network(backbone).to(device)
     plain.epoch_seconds(model, data(FIRST_TASK_IMAGES), data(64))
     seconds = plain.epoch_seconds(model, data(images), data(images // 9))
     return Timing(seconds, memory=peak_memory(device))
 
 
-def time_method(name, backbone, device, precision):
+def time_method(name, backbone, images, device, precision, norm="batch"):
     machine.dedicate_process()
     torch.manual_seed(0)
     dataset = from_tensors(*photographs(1000), *photographs(20))
@@ -90,20 +92,18 @@ def time_method(name, backbone, device, precision):
             device=device,
             precision=precision,
             out=out,
-            set=own | {"data.tasks": 2},
+            set=own | {"data.tasks": 2, "backbone.norm": norm},
         )
         run = Run(*in_order(plan(setups(options), prepare=False).values()))
 
-        def task(index, images):
+        def task(index, count):
             loaded = run.load(index)
-            train = loaded.train.subset(torch.arange(images) % len(loaded.train))
-            validation = loaded.validation.subset(
-                torch.arange(images // 9) % len(loaded.validation)
-            )
+            train = loaded.train.subset(torch.arange(count) % len(loaded.train))
+            validation = loaded.validation.subset(torch.arange(count // 9) % len(loaded.validation))
             return replace(loaded, train=train, validation=validation)
 
         run.method.learn(task(0, FIRST_TASK_IMAGES))
-        second, reports = task(1, IMAGES[backbone]), []
+        second, reports = task(1, images), []
         with monitoring(Monitor(reports.append)) as monitor:
             started = monitor.now()
             run.method.learn(second)
@@ -112,18 +112,18 @@ def time_method(name, backbone, device, precision):
     return Timing(epochs[-1], whole - sum(epochs), peak_memory(device))
 
 
-def time_avalanche(python, device):
+def time_avalanche(python, images, device):
     command = [
         python,
         Path(__file__).with_name("avalanche_peer.py"),
-        str(IMAGES["alexnet"]),
+        str(images),
         device,
     ]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     return Timing(float(output.split()[-1]))
 
 
-def time_floor(backbone, device):
+def time_floor(backbone, images, device):
     """The epoch's arithmetic, at the rate of one large matrix product."""
     model, x = plain_network(backbone), torch.randn(plain.BATCH, 3, 32, 32)
     with FlopCounterMode(display=False) as forward:
@@ -138,20 +138,22 @@ def time_floor(backbone, device):
         started = time.perf_counter()
         (matrix @ matrix)[0, 0].item()
         seconds.append(time.perf_counter() - started)
-    return Timing(per_batch * IMAGES[backbone] / plain.BATCH / (2 * 2048**3 / min(seconds)))
+    return Timing(per_batch * images / plain.BATCH / (2 * 2048**3 / min(seconds)))
 
 
-def contestants(backbone, arguments):
+def contestants(backbone, images, arguments):
     device, methods = arguments.device, arguments.methods.split(",")
+    work = backbone, images, device
     entries = {
-        "plain PyTorch": (time_baseline, backbone, device),
-        "floor": (time_floor, backbone, device),
+        "plain PyTorch": (time_baseline, *work),
+        "floor": (time_floor, *work),
     }
-    for precision in arguments.precision.split(","):
-        suffix = "" if precision == "fp32" else f", {precision}"
-        entries |= {m + suffix: (time_method, m, backbone, device, precision) for m in methods}
+    entries |= {method: (time_method, method, *work, "fp32") for method in methods}
+    if device != "cpu" or machine.has_native_bf16():
+        in_bf16 = [method for method in methods if method in arguments.bf16.split(",")]
+        entries |= {f"{m}, bf16": (time_method, m, *work, "bf16") for m in in_bf16}
     if arguments.avalanche and backbone == "alexnet":
-        entries["Avalanche's A-GEM"] = (time_avalanche, arguments.avalanche, device)
+        entries["Avalanche's A-GEM"] = (time_avalanche, arguments.avalanche, images, device)
     return entries
 
 
@@ -169,34 +171,54 @@ def table(timings):
     return tabulate(rows, headers, floatfmt=("", ".2f", ".2f", "", ".2f", ".0f"))
 
 
+def in_turns(entries, rounds):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["clbench.launchers.preload"])
+    timings = {name: [] for name in entries}
+    for number in range(1, rounds + 1):
+        for name, call in entries.items():
+            with ProcessPoolExecutor(1, context) as process:
+                timings[name].append(process.submit(*call).result())
+            print(f"round {number}, {name}: {timings[name][-1].epoch:.2f} s", file=sys.stderr)
+    return timings
+
+
+def ratio(timings, name, base):
+    return median(a.epoch / b.epoch for a, b in zip(timings[name], timings[base], strict=True))
+
+
+def running_statistics(backbone, arguments):
+    """They are gathered from equally many images in any epoch, so this takes a whole one."""
+    work = "wsn", backbone, arguments.images or WHOLE_EPOCH, arguments.device, "fp32"
+    entries = {f"wsn, norm={norm}": (time_method, *work, norm) for norm in ("per_task", "batch")}
+    return ratio(in_turns(entries, arguments.rounds), *entries)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--methods", default=METHODS)
     parser.add_argument("--backbones", default=",".join(IMAGES))
-    parser.add_argument("--precision", default="fp32", help="fp32, bf16 or fp32,bf16")
+    parser.add_argument("--bf16", default="wsn", help="the methods to time in bf16 too")
     parser.add_argument("--device", default=choose_device("auto"))
+    parser.add_argument("--images", type=int, help="in an epoch, on every backbone")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--avalanche", metavar="PYTHON", help="a Python that has avalanche-lib")
     arguments = parser.parse_args()
 
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["clbench.runner"])
     print(machine.hardware(torch.device(arguments.device)), f"torch {torch.__version__}", sep=", ")
     for backbone in arguments.backbones.split(","):
-        entries = contestants(backbone, arguments)
-        timings = {name: [] for name in entries}
-        for number in range(1, arguments.rounds + 1):
-            for name, call in entries.items():
-                with ProcessPoolExecutor(1, context) as process:
-                    timings[name].append(process.submit(*call).result())
-                print(f"round {number}, {name}: {timings[name][-1].epoch:.2f} s", file=sys.stderr)
-        print(f"\n{backbone}: {IMAGES[backbone]} images in batches of {plain.BATCH}\n")
-        print(table(timings), flush=True)
+        images = arguments.images or IMAGES[backbone]
+        timings = in_turns(contestants(backbone, images, arguments), arguments.rounds)
+        print(f"\n{backbone}: {images} images in batches of {plain.BATCH}\n")
+        print(table(timings), end="\n\n", flush=True)
         if {"agem", "finetune"} <= timings.keys():
-            agem, finetune = (median(t.epoch for t in timings[m]) for m in ("agem", "finetune"))
-            images = 1 + SETTINGS["agem.memory_size"] / 2 / plain.BATCH
-            ratio = agem / images / finetune
-            print(f"\nagem, for each image trained or replayed: {ratio:.2f} × finetune")
+            each = ratio(timings, "agem", "finetune") / (1 + REPLAYED / plain.BATCH)
+            print(f"agem, for each image trained or replayed: {each:.2f} × finetune's time")
+        for name in [name for name in timings if f"{name}, bf16" in timings]:
+            print(f"{name} in bf16: {ratio(timings, name, f'{name}, bf16'):.2f} × as fast")
+        if "wsn" in timings:
+            slower = running_statistics(backbone, arguments)
+            print(f"wsn with running statistics: {slower:.2f} × the time with batch statistics")
 
 
 if __name__ == "__main__":

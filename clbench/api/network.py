@@ -56,7 +56,7 @@ class Network(nn.Module):
         self.head_bias, self._initialise_head = trunk.head_bias, trunk.initialise_head
         self.trunk, self.pretrained, self.shape = trunk.module, trunk.pretrained, shape
         self.backbone = backbone  # its registered name
-        self._build, self._size, self._bf16 = build, trunk.size, bf16
+        self._build, self._size, self.bf16 = build, trunk.size, bf16
         self._fitting: frozenset[int] = frozenset()
         self._probing = False
         self._gathering: tuple[int, int] | None = None  # a task, and its batches so far
@@ -138,7 +138,7 @@ class Network(nn.Module):
     ) -> Tensor:
         """The logits that the task trains. `weights` stand in for the parameters of those names."""
         if self.outputs.has_one_head:
-            return self.all_logits(x, task_id, weights)[:, : self.outputs.active]
+            return self.outputs.in_softmax(self.all_logits(x, task_id, weights))
         logits: Tensor = self.heads[self.row(task_id)](self.features(x, task_id, weights))
         return logits
 
@@ -177,7 +177,7 @@ class Network(nn.Module):
         if self._size and x.shape[2:] != self._size:
             x = F.interpolate(x, self._size, mode="bilinear", antialias=True)
         row = task_id if self.knows_task else 0
-        return (x - self.mean[row]) / self.std[row]
+        return (x - self.mean[row]).div_(self.std[row])
 
     def trunk_features(
         self, x: Tensor, statistics: int | None, weights: Mapping[str, Tensor] | None = None
@@ -197,7 +197,7 @@ class Network(nn.Module):
         with ExitStack() as modes:
             if self._gathering and self._gathering[0] == statistics:
                 modes.enter_context(self.statistics.averaging(self._gathering[1]))
-            if self._bf16:
+            if self.bf16:
                 modes.enter_context(torch.autocast("cuda" if x.is_cuda else "cpu", torch.bfloat16))
             if replaced:
                 features: Tensor = functional_call(self.trunk, replaced, x, tie_weights=False)

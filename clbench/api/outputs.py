@@ -1,6 +1,7 @@
 """What a network's output units mean in each scenario."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -57,18 +58,26 @@ class Outputs:
         start = 0 if self.tasks_share_units else sum(self.class_counts[:task_id])
         return slice(start, start + self.class_counts[task_id])
 
+    def in_softmax(self, all_logits: Tensor) -> Tensor:
+        """The active units of a lone head."""
+        active = self.active
+        return all_logits if active == all_logits.shape[1] else all_logits[:, :active]
+
     def own_units(self, task_ids: Tensor) -> Tensor:
         """For each example a row, which is true at the units of its task."""
-        return self._owners(task_ids) == task_ids[:, None]
+        return _owners(self.class_counts, task_ids.device) == task_ids[:, None]
 
     def cross_entropy(self, all_logits: Tensor, y: Tensor, task_ids: Tensor) -> Tensor:
         """The mean loss of examples of any tasks, each over the units that it trains."""
         if self.has_one_head:
-            return F.cross_entropy(all_logits[:, : self.active], y)
-        owners = self._owners(task_ids)
+            return F.cross_entropy(self.in_softmax(all_logits), y)
+        owners = _owners(self.class_counts, task_ids.device)
         logits = all_logits.where(owners == task_ids[:, None], -torch.inf)
         return F.cross_entropy(logits, (owners < task_ids[:, None]).sum(1) + y)
 
-    def _owners(self, like: Tensor) -> Tensor:
-        counts = enumerate(self.class_counts)
-        return torch.cat([like.new_full((count,), task_id) for task_id, count in counts])
+
+@lru_cache
+def _owners(class_counts: tuple[int, ...], device: torch.device) -> Tensor:
+    """The task of each unit."""
+    owners = [task_id for task_id, count in enumerate(class_counts) for _ in range(count)]
+    return torch.tensor(owners).to(device, non_blocking=True)

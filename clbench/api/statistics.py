@@ -18,7 +18,7 @@ class Statistics(nn.Module):
 
     @property
     def are_stored(self) -> bool:
-        return any(True for _ in self.buffers())
+        return bool(self._buffers)
 
     def store(self, tasks: int, device: torch.device) -> None:
         """Each task starts from those that the trunk was built with."""
@@ -29,7 +29,8 @@ class Statistics(nn.Module):
         """By the trunk's names for them. A layer that is given none normalises with its batch."""
         return {
             f"{name}.{kind}": stored[task_id, row]
-            for name, stored in zip(self.layers, self.buffers(), strict=False)
+            for name, stored in zip(self.layers, self._buffers.values(), strict=False)
+            if stored is not None
             for row, kind in enumerate(("running_mean", "running_var"))
         }
 

@@ -41,11 +41,11 @@ class NormReluDropoutPool(nn.BatchNorm2d):
         self.dropout = Dropout(rate)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.running_mean is not None or not kernels.suits(x):
+        rate = self.dropout.p if self.dropout.training else 0.0
+        if not _is_fused(self, x) or (rate and self.running_mean is not None):
             # ReLU commutes with the pool, and has a quarter of the work after it.
             return F.max_pool2d(self.dropout(super().forward(x)), 2).relu()
-        rate = self.dropout.p if self.training else 0.0
-        pooled: Tensor = _FusedBlock.apply(x, self.weight, self.bias, rate, self.eps)
+        pooled: Tensor = _FusedBlock.apply(x, self.weight, self.bias, rate, self)
         return pooled
 
 
@@ -57,23 +57,40 @@ class Norm(nn.BatchNorm2d):
         self.relu = relu
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.running_mean is not None or not kernels.suits(x):
+        if not _is_fused(self, x):
             return super().forward(x).relu_() if self.relu else super().forward(x)
         floor = 0.0 if self.relu else -math.inf
-        normed: Tensor = _FusedNorm.apply(x, self.weight, self.bias, floor, self.eps)
+        normed: Tensor = _FusedNorm.apply(x, self.weight, self.bias, floor, self)
         return normed
+
+
+def _is_fused(layer: nn.BatchNorm2d, x: Tensor) -> bool:
+    """The kernels' backward pass is that of a batch's own statistics."""
+    return kernels.suits(x) and (layer.running_mean is None or not torch.is_grad_enabled())
 
 
 class _Normalisation:
     """A batch's norm as scale·x + shift for each channel, and the arithmetic of its gradients."""
 
-    def __init__(self, images: Any, gain: Tensor, bias: Tensor, eps: float) -> None:
-        moments = kernels.load("norms").moments(_rows(images))
-        means, variances = moments.reshape(2, -1, len(gain))
-        self.count, self.mean = images.size // len(gain), means.mean(0)
-        self.inverse_std = 1 / np.sqrt(variances.mean(0) + means.var(0) + eps)
+    def __init__(self, images: Any, gain: Tensor, bias: Tensor, layer: Any) -> None:
+        self.count = images.size // len(gain)
+        self.mean, variance = self._statistics(images, layer)
+        self.inverse_std = 1 / np.sqrt(variance + layer.eps)
         self.scale = gain.detach().numpy() * self.inverse_std
         self.shift = bias.detach().numpy() - self.mean * self.scale
+
+    def _statistics(self, images: Any, layer: Any) -> tuple[Any, Any]:
+        """The mean and variance that PyTorch's layer would use. Running ones move as they would."""
+        if layer.running_mean is not None and not layer.training:
+            return layer.running_mean.numpy(), layer.running_var.numpy()
+        moments = kernels.load("norms").moments(_rows(images))
+        means, variances = moments.reshape(2, -1, layer.num_features)
+        mean, variance = means.mean(0), variances.mean(0) + means.var(0)
+        if layer.running_mean is not None:
+            unbiased = variance * self.count / (self.count - 1)
+            layer.running_mean.lerp_(torch.from_numpy(mean), layer.momentum)
+            layer.running_var.lerp_(torch.from_numpy(unbiased), layer.momentum)
+        return mean, variance
 
     def gradients(self, sums: Any) -> tuple[Any, Any, Tensor, Tensor]:
         """From Σg and Σg·(x − mean): x's slope and offset, and the gain's and bias's gradients."""
@@ -86,10 +103,10 @@ class _Normalisation:
 class _FusedNorm(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, gain: Tensor, bias: Tensor, floor: float, eps: float
+        ctx: Any, x: Tensor, gain: Tensor, bias: Tensor, floor: float, layer: Any
     ) -> Tensor:
         images = _channels_last(x)
-        norm, out = _Normalisation(images, gain, bias, eps), _empty(x.shape)
+        norm, out = _Normalisation(images, gain, bias, layer), _empty(x.shape)
         affine = *np.tile([norm.scale, norm.shift], x.shape[3]), floor
         kernels.load("norms").forward(_rows(_channels_last(out)), _rows(images), *affine)
         ctx.saved = _rows(images), norm, affine
@@ -108,16 +125,16 @@ class _FusedNorm(torch.autograd.Function):
 
 class _FusedBlock(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, gain: Tensor, bias: Tensor, rate: float, eps: float) -> Tensor:
-        images = _channels_last(x)
+    def forward(ctx: Any, x: Tensor, gain: Tensor, bias: Tensor, rate: float, layer: Any) -> Tensor:
+        images = kernels.array(x.permute(0, 2, 3, 1))
         count, height, width, channels = images.shape
-        norm = _Normalisation(images, gain / (1 - rate), bias / (1 - rate), eps)
+        norm = _Normalisation(images, gain / (1 - rate), bias / (1 - rate), layer)
         noise = dropout_noise(images.shape).numpy() if rate else np.zeros_like(images[:1], np.int16)
 
-        out = torch.empty(count, height // 2, width // 2, channels)
+        out = torch.empty(count, height // 2, width // 2, channels, dtype=x.dtype)
         picked, corners = np.empty(out.shape, np.float32), np.empty(out.shape, np.uint8)
         kernels.load("pooling").forward(
-            out.numpy(),
+            kernels.array(out),
             picked,
             corners,
             images,
@@ -127,7 +144,7 @@ class _FusedBlock(torch.autograd.Function):
             dropout_cutoff(rate),
         )
         ctx.saved = images, picked, corners, norm, rate
-        return out.permute(0, 3, 1, 2).to(x.dtype)
+        return out.permute(0, 3, 1, 2)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -135,8 +152,8 @@ class _FusedBlock(torch.autograd.Function):
         kernel, g = kernels.load("pooling"), _channels_last(gradient)
         sums = kernel.gradient_sums(g, picked, corners, norm.mean)
         slope, offset, for_gain, for_bias = norm.gradients(sums)
-        for_x = torch.empty(images.shape)
-        kernel.backward(for_x.numpy(), images, g, corners, norm.scale, slope, offset)
+        for_x = torch.empty(images.shape, dtype=gradient.dtype)
+        kernel.backward(kernels.array(for_x), images, g, corners, norm.scale, slope, offset)
         return for_x.permute(0, 3, 1, 2), for_gain / (1 - rate), for_bias / (1 - rate), None, None
 
 

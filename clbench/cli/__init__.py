@@ -1,5 +1,7 @@
 """The command line: parsing and printing only. Importing it does not import torch."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -58,6 +60,9 @@ def _interrupted(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    # Collections among torch's objects would add a second to the imports, and one to the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):

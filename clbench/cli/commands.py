@@ -12,12 +12,22 @@ from tabulate import tabulate
 import clbench
 from clbench.cli.flags import with_flags
 from clbench.cli.output import Output, deliver, take_output
+from clbench.core.errors import log
+from clbench.launchers import processes
 from clbench.planning.request import NOT_FOR_TRIALS, TuneOptions
+
+
+def _get_ready(options: dict[str, Any]) -> None:
+    """Say that something is happening, and let the workers import torch while this process does."""
+    if not (options.get("dry_run") or options.get("launcher")):
+        log.info("Loading PyTorch and planning the runs.")
+        processes.started_context()
 
 
 @with_flags()
 def run(**options: Any) -> None:
     """Train methods × datasets × seeds. Repeating the command finishes what is missing."""
+    _get_ready(options)
     report = clbench.run(isolate=True, **options)
     print(report.render())
     if any(run.error for run in report.unfinished):
@@ -66,6 +76,8 @@ def reproduce(
     wanted = take_output(options)
     own = {"methods": methods, "dataset": dataset, "chosen_task": chosen_task}
     options |= {name: value for name, value in own.items() if value is not None}
+    if not no_train:
+        _get_ready(options)
     found = clbench.reproduce(experiment, train=not no_train, isolate=True, **options)
     if hasattr(found, "status"):  # a list of runs must not replace an earlier --output
         print(found.render(), end="")
@@ -131,6 +143,7 @@ def status(
 @with_flags(TuneOptions, without=NOT_FOR_TRIALS)
 def tune(**options: Any) -> None:
     """Choose settings on validation data, with the same number of trials for every method."""
+    _get_ready(options)
     tuning = clbench.tune(isolate=True, **options)
     print(tuning.render(), end="")
     if any(trial.error for trial in tuning.trials):

@@ -42,6 +42,7 @@ class Curve(Record):
     label: str
     kept_epoch: int
     loss: list[float]
+    terms: dict[str, list[float]] = Field({})  # of the loss, if the method named them
     validation_loss: list[float]
     validation_accuracy: list[Percent]
 

@@ -49,9 +49,13 @@ def gpu_memory_mb() -> tuple[float, float]:
     return (allocated - workspace) / MB, (peak - workspace) / MB
 
 
-def warn_if_bf16_is_emulated() -> None:
+def has_native_bf16() -> bool:
     capabilities = torch.cpu.get_capabilities()
-    if not any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")):
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def warn_if_bf16_is_emulated() -> None:
+    if not has_native_bf16():
         log.warning("This processor only emulates bf16, which is much slower than fp32.")
 
 

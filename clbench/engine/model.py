@@ -108,8 +108,8 @@ def backbone_of(spec: RunSpec) -> Backbone:
     return instance(found, options)
 
 
-def stored(model: Model) -> dict[str, Any]:
-    """All that is saved of a model, and counted as its state."""
+def learned(model: Model) -> dict[str, Any]:
+    """All that training changes, which is counted as the method's state."""
     method = model.method
     unsaved = [] if method.traits.stores_weights else [f"trunk.{n}" for n in method.network.layers]
     tensors = method.network.state_dict()
@@ -117,8 +117,14 @@ def stored(model: Model) -> dict[str, Any]:
     return ({"optimizer": carried} if carried else {}) | {
         "network": {name: tensor for name, tensor in tensors.items() if name not in unsaved},
         "state": method.state,
+    }
+
+
+def stored(model: Model) -> dict[str, Any]:
+    """All that is saved of a model."""
+    return learned(model) | {
         "spec": model._spec.model_dump(),
-        "shape": tuple(method.network.shape),
+        "shape": tuple(model.method.network.shape),
         "plans": [asdict(plan) for plan in model._plans],
     }
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-import torch._dynamo  # the first optimiser would import it, on the clock
 
 from clbench.api.task import Split, Task
 from clbench.core.errors import DamagedFile, RunError, catching_exit, describe
@@ -18,7 +17,7 @@ from clbench.core.results import Curve, Event, History, Matrix, RunResult, TaskC
 from clbench.core.settings import validate
 from clbench.data.benchmark import Images
 from clbench.engine import machine
-from clbench.engine.model import Model, restore, stored
+from clbench.engine.model import Model, learned, restore, stored
 from clbench.engine.scoring import accuracies
 from clbench.planning import registry
 from clbench.planning.jobs import Job
@@ -156,7 +155,7 @@ class Run:
         gpu, peak_gpu = machine.gpu_memory_mb() if on_gpu else (None, None)
         return TaskCost(
             seconds=seconds,
-            state_mb=checkpoint.megabytes(stored(self.model)),
+            state_mb=checkpoint.megabytes(learned(self.model)),
             gpu_mb=gpu,
             peak_gpu_mb=peak_gpu,
             peak_ram_mb=machine.peak_ram_mb() if self.own_process else None,

@@ -1,5 +1,8 @@
 """Training a job to its end: from its checkpoint if it has one, to its stored result."""
 
+import time
+from importlib import import_module
+
 import torch
 
 from clbench.api.backbone import Shape
@@ -15,6 +18,28 @@ from clbench.storage import checkpoint
 from clbench.storage.locks import DeviceLog
 
 
+class _Checkpoints:
+    """One after each task, except that a long sequence saves its quick tasks several at a time.
+
+    Each checkpoint holds all tasks so far, so their cost would grow with the square of the tasks.
+    """
+
+    ALWAYS_SAVED_TASKS = 10
+    MOST_UNSAVED_SECONDS = 10
+    WORK_FOR_EACH_SAVE = 30
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.due = run, 0.0
+
+    def after_task(self) -> None:
+        started = time.monotonic()
+        if self.run.learned > self.ALWAYS_SAVED_TASKS and started < self.due:
+            return
+        checkpoint.save(self.run.job.folder.checkpoint, self.run.snapshot())
+        pause = self.WORK_FOR_EACH_SAVE * (time.monotonic() - started)
+        self.due = time.monotonic() + min(pause, self.MOST_UNSAVED_SECONDS)
+
+
 def train(job: Job, listen: Listener, *, own_process: bool = False) -> RunResult:
     """Train what is missing of a run, and store its result."""
     device = torch.device(job.device)
@@ -27,16 +52,19 @@ def train(job: Job, listen: Listener, *, own_process: bool = False) -> RunResult
     deterministic = job.settings["backbone.deterministic"]
     with machine.reproducible(device, job.threads, deterministic=deterministic), catching_exit():
         choose_device(job.device)  # a cluster's node may differ from the one that planned
+        if job.spec.source_hash:  # a plugin's first torch.optim class would import it, on the clock
+            import_module("torch._dynamo")
         run = Run(job, relay, own_process)
         _require_as_planned(job, run.benchmark.shape, own_process)
         run.resume()
         listen({"kind": "started", "task": run.learned})
+        checkpoints = _Checkpoints(run)
         while not run.finished:
             device_log.sign()
             run.advance()
             device_log.sign()
             run.history.shared_device |= device_log.shared
-            checkpoint.save(job.folder.checkpoint, run.snapshot())
+            checkpoints.after_task()
             listen(run.progress())
         result = run.result()
         if job.keep_model:

@@ -7,6 +7,7 @@ from functools import cache
 from importlib import import_module
 from tempfile import TemporaryDirectory
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +18,14 @@ SMALLEST = 1 << 15  # below this many elements a kernel is not worth loading
 
 
 def suits(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype != torch.float64 and tensor.numel() >= SMALLEST
+    is_known = tensor.dtype in (torch.float32, torch.bfloat16)
+    return tensor.is_cpu and is_known and tensor.numel() >= SMALLEST
+
+
+def array(tensor: Tensor) -> Any:
+    """The same memory, if it is contiguous, as the kernels take it."""
+    tensor = tensor.detach().contiguous()
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 def load(name: str) -> ModuleType:

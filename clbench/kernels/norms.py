@@ -8,13 +8,15 @@ import numpy as np
 from numba import njit, prange
 from numpy.typing import NDArray
 
+from clbench.kernels.bf16 import Values, widened
+
 Floats = NDArray[np.float32]
 
 ROWS, LANES = "f4[:, :, ::1]", "f4[::1]"
 
 
-@njit(f"{ROWS}({ROWS})", parallel=True, cache=True)
-def moments(x: Floats) -> Floats:
+@njit([f"{ROWS}({ROWS})", f"{ROWS}(u2[:, :, ::1])"], parallel=True, cache=True)
+def moments(x: Values) -> Floats:
     """The mean and variance of each image and lane."""
     images, rows, lanes = x.shape
     result = np.empty((2, images, lanes), np.float32)
@@ -22,12 +24,13 @@ def moments(x: Floats) -> Floats:
         mean, squares = np.zeros(lanes, np.float32), np.zeros(lanes, np.float32)
         for i in range(rows):
             for c in range(lanes):
-                mean[c] += x[n, i, c]
+                mean[c] += widened(x[n, i, c])
         for c in range(lanes):
             mean[c] /= rows
         for i in range(rows):
             for c in range(lanes):
-                squares[c] += (x[n, i, c] - mean[c]) * (x[n, i, c] - mean[c])
+                centred = widened(x[n, i, c]) - mean[c]
+                squares[c] += centred * centred
         for c in range(lanes):
             result[0, n, c], result[1, n, c] = mean[c], squares[c] / rows
     return result

@@ -7,23 +7,26 @@ import numpy as np
 from numba import njit, prange
 from numpy.typing import NDArray
 
+from clbench.kernels.bf16 import Values, narrowed, widened
+
 Floats = NDArray[np.float32]
 Corners = NDArray[np.uint8]
 
 IMAGES, CHANNELS, CORNERS = "f4[:, :, :, ::1]", "f4[::1]", "u1[:, :, :, ::1]"
+NOISE, VALUES = "i2[:, :, :, ::1]", (IMAGES, "u2[:, :, :, ::1]")
 NOTHING = 4  # the corner of a window in which nothing positive survived dropout
 
 
 @njit(
-    f"void({IMAGES}, {IMAGES}, {CORNERS}, {IMAGES}, {CHANNELS}, {CHANNELS}, i2[:, :, :, ::1], i2)",
+    [f"void({v}, {IMAGES}, {CORNERS}, {v}, {CHANNELS}, {CHANNELS}, {NOISE}, i2)" for v in VALUES],
     parallel=True,
     cache=True,
 )
 def forward(
-    out: Floats,
+    out: Values,
     picked: Floats,
     corners: Corners,
-    x: Floats,
+    x: Values,
     scale: Floats,
     shift: Floats,
     noise: NDArray[np.int16],
@@ -38,13 +41,14 @@ def forward(
                 for c in range(channels):
                     best, source, corner = np.float32(0), np.float32(0), np.uint8(NOTHING)
                     for k in range(4):
-                        raw = x[n, 2 * i + k // 2, 2 * j + k % 2, c]
+                        raw = widened(x[n, 2 * i + k // 2, 2 * j + k % 2, c])
                         value = raw * scale[c] + shift[c]
                         wins = (draws[2 * i + k // 2, 2 * j + k % 2, c] >= cutoff) & (value > best)
                         best = value if wins else best
                         source = raw if wins else source
                         corner = np.uint8(k) if wins else corner
-                    out[n, i, j, c], picked[n, i, j, c], corners[n, i, j, c] = best, source, corner
+                    out[n, i, j, c] = narrowed(best, out)
+                    picked[n, i, j, c], corners[n, i, j, c] = source, corner
 
 
 @njit(f"f4[:, :, ::1]({IMAGES}, {IMAGES}, {CORNERS}, {CHANNELS})", parallel=True, cache=True)
@@ -63,13 +67,13 @@ def gradient_sums(gradient: Floats, picked: Floats, corners: Corners, mean: Floa
 
 
 @njit(
-    f"void({IMAGES}, {IMAGES}, {IMAGES}, {CORNERS}, {CHANNELS}, {CHANNELS}, {CHANNELS})",
+    [f"void({v}, {v}, {IMAGES}, {CORNERS}, {CHANNELS}, {CHANNELS}, {CHANNELS})" for v in VALUES],
     parallel=True,
     cache=True,
 )
 def backward(
-    out: Floats,
-    x: Floats,
+    out: Values,
+    x: Values,
     gradient: Floats,
     corners: Corners,
     scale: Floats,
@@ -86,4 +90,5 @@ def backward(
                 row, column = (i // 2, j // 2) if pooled else (0, 0)
                 for c in range(channels):
                     g = gradient[n, row, column, c] * np.float32(corners[n, row, column, c] == here)
-                    out[n, i, j, c] = slope[c] * x[n, i, j, c] + offset[c] + scale[c] * g
+                    through_statistics = slope[c] * widened(x[n, i, j, c]) + offset[c]
+                    out[n, i, j, c] = narrowed(through_statistics + scale[c] * g, out)

@@ -13,10 +13,11 @@ from torch.nn import functional as F
 from clbench.api.network import Network
 from clbench.api.task import Batch, Split, Task
 from clbench.api.training import Training
-from clbench.core import monitor
 from clbench.core.errors import RunError
 from clbench.core.text import labelled
-from clbench.kit.schedule import UNSCORED, Schedule, Score, new_optimizer
+from clbench.kit.optimizer import Optimizer
+from clbench.kit.schedule import UNSCORED, Schedule, Score
+from clbench.kit.training_log import Loss, TrainingLog
 
 Forward = Callable[[Tensor, int], Tensor]
 
@@ -28,7 +29,7 @@ def fit(
     *,
     parameters: Iterable[Tensor] | None = None,
     forward: Forward | None = None,
-    loss: Callable[[Batch], Tensor] | None = None,
+    loss: Callable[[Batch], Loss] | None = None,
     adjust: Callable[[], None] | None = None,
     after_step: Callable[[], None] | None = None,
     after_epoch: Callable[[], None] | None = None,
@@ -38,7 +39,8 @@ def fit(
 
     parameters: what is trained; by default the trunk and the task's head.
     forward: logits from `(x, task_id)`, for training and validation; by default the network.
-    loss: the loss of a batch; by default the cross-entropy of `forward`.
+    loss: the loss of a batch; by default the cross-entropy of `forward`. If it gives a dict of
+        terms, their sum is the loss, and each is stored as a curve.
     adjust: edits the gradients before each step.
     after_step: runs after each step.
     after_epoch: runs between the epoch's last step and its validation.
@@ -48,77 +50,58 @@ def fit(
     task_ids = [each.index for each in tasks]
     if len(tasks) > 1 and not network.knows_task:
         tasks = [_joined(tasks)]
-    options, steps_left = _in_epochs(options.for_loop(), tasks)
+    options = options.for_loop()
+    steps_an_epoch = sum(len(each.train.batch_sizes(options.batch_size)) for each in tasks)
+    if options.steps:  # the last epoch is cut short
+        options = options.model_copy(update={"epochs": math.ceil(options.steps / steps_an_epoch)})
+    steps_left = options.steps or options.epochs * steps_an_epoch
     logits = forward or network.forward
     batch_loss = loss or (lambda batch: F.cross_entropy(logits(batch.x, batch.task_id), batch.y))
     trained = list(trainable(network, task_ids, options) if parameters is None else parameters)
-    optimizer = new_optimizer(network, trained, options)
+    optimizer = Optimizer(network, trained, options)
     schedule = Schedule(options)
     kept = trained + [s[network.row(t.index)] for s in network.statistics.buffers() for t in tasks]
     validates = all(len(each.validation) for each in tasks)
     best: list[Tensor] = []
-    losses: list[float] = []
-    scores: list[Score] = []
+    log = TrainingLog(label, options.epochs)
 
     while not schedule.finished:
-        started = monitor.current().now()
-        optimizer.param_groups[0]["lr"] = schedule.lr
-        step_losses = []
+        steps = min(steps_an_epoch, steps_left)
+        steps_left -= steps
+        log.begin_epoch(steps)
         with network.probing(dropout=True):
-            for batch in islice(_epoch(tasks, options.batch_size), steps_left):
-                for parameter in trained:  # `zero_grad` costs a tenth of a small step
-                    parameter.grad = None
-                value = batch_loss(batch)
-                value.backward(inputs=trained)
+            for batch in islice(_epoch(tasks, options.batch_size), options.steps and steps):
+                optimizer.clear_gradients()
+                log.step(batch_loss(batch)).backward(inputs=trained)
                 if adjust:
                     adjust()
-                optimizer.step()
+                optimizer.step(schedule.lr)
                 if after_step:
                     after_step()
-                step_losses.append(value.detach())
-        steps_left = steps_left and steps_left - len(step_losses)
-        optimizer.zero_grad()
+        optimizer.clear_gradients()
         if after_epoch:
             after_epoch()
         for each in tasks:
             network.gather_statistics(logits, each.train, each.index)
 
         # The epoch's only reads from the device.
-        losses.append(torch.stack(step_losses).mean().item())
         by_task = [evaluate(logits, t.validation, t.index) for t in tasks if validates]
-        scores.append(Score(*map(fmean, zip(*by_task, strict=True))) if validates else UNSCORED)
+        score = Score(*map(fmean, zip(*by_task, strict=True))) if validates else UNSCORED
         weight_sum = torch.stack([p.detach().sum() for p in trained]).sum().item()
-        if not math.isfinite(losses[-1] + weight_sum + sum(score.loss for score in by_task)):
+        if not math.isfinite(log.mean_loss() + weight_sum + sum(s.loss for s in by_task)):
             raise RunError(
-                f"training diverged in {labelled(f'epoch {len(losses)}', label)}: the loss or"
-                f" a weight is not finite. Try a lower lr than {options.lr:g}."
+                f"training diverged in {labelled(f'epoch {schedule.epoch + 1}', label)}: the loss"
+                f" or a weight is not finite. Try a lower lr than {options.lr:g}."
             )
-        monitor.emit(
-            "epoch",
-            label=label,
-            epoch=len(losses),
-            epochs=options.epochs,
-            lr=schedule.lr,
-            loss=losses[-1],
-            validation_loss=scores[-1].loss if validates else None,
-            validation_accuracy=scores[-1].accuracy if validates else None,
-            seconds=monitor.current().now() - started,
-        )
-        schedule.step(scores[-1])
-        if schedule.kept_epoch == len(scores):
+        log.end_epoch(score, schedule.lr)
+        schedule.step(score)
+        if schedule.kept_epoch == schedule.epoch:
             best = [] if schedule.finished else [tensor.detach().clone() for tensor in kept]
 
     for tensor, saved in zip(kept, best, strict=False):
         tensor.detach().copy_(saved)
-    monitor.emit(
-        "curve",
-        label=label,
-        kept_epoch=schedule.kept_epoch,
-        loss=[round(value, 4) for value in losses],
-        validation_loss=[round(score.loss, 4) for score in scores if validates],
-        validation_accuracy=[round(score.accuracy, 2) for score in scores if validates],
-    )
-    return scores[schedule.kept_epoch - 1]
+    log.finish(schedule.kept_epoch)
+    return log.scores[schedule.kept_epoch - 1]
 
 
 @torch.no_grad()
@@ -165,16 +148,6 @@ def _joined(tasks: Sequence[Task]) -> Task:
     train = last.train.joined(*(task.train for task in others))
     validation = last.validation.joined(*(task.validation for task in others))
     return replace(last, train=train, validation=validation)
-
-
-def _in_epochs(options: Training, tasks: Sequence[Task]) -> tuple[Training, int | None]:
-    """A count of steps becomes epochs, the last of which is cut short."""
-    if options.steps is None:
-        return options, None
-    each_epoch = sum(len(task.train.batch_sizes(options.batch_size)) for task in tasks)
-    return options.model_copy(
-        update={"epochs": math.ceil(options.steps / each_epoch)}
-    ), options.steps
 
 
 def _epoch(tasks: Sequence[Task], size: int) -> Iterator[Batch]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import torch
@@ -20,21 +21,29 @@ def random_scores(weight: Tensor) -> Tensor:
 def top_k(scores: Tensor, k: int) -> Tensor:
     """True at the k largest |scores|. Ties go to the lower flat index."""
     if _fused(scores):
-        return _keep(torch.ones_like(scores), _selection(scores, k)).bool()
+        return _keep_largest(torch.ones_like(scores), scores, k, scores.dtype)[0].bool()
     magnitudes = scores.detach().abs().flatten()
     threshold = magnitudes.topk(k, sorted=False).values.min()
     above, tied = magnitudes > threshold, magnitudes == threshold
     return (above | (tied & (tied.cumsum(0) <= k - above.sum()))).view(scores.shape)
 
 
-def supermask(weight: Tensor, scores: Tensor, k: int, frozen: Tensor | None = None) -> Tensor:
+def supermask(
+    weight: Tensor, scores: Tensor, k: int, frozen: Tensor | None = None, *, bf16: bool = False
+) -> Tensor:
     """θ ⊙ m, where m = top_k(s, k), with straight-through gradients.
 
     For the result's gradient g, the scores get g ⊙ θ ⊙ sign(s), also where m is 0. The weight
     gets g ⊙ m, and 0 where `frozen` is true.
+
+    bf16: the result goes to a network that computes in bf16, so it may save the conversion.
     """
-    function = _FusedSupermask if _fused(weight) else _Supermask
-    masked: Tensor = function.apply(weight, scores, k, frozen)
+    masked: Tensor
+    if _fused(weight):
+        dtype = torch.bfloat16 if bf16 else weight.dtype
+        masked = _FusedSupermask.apply(weight, scores, k, frozen, dtype)
+    else:
+        masked = _Supermask.apply(weight, scores, k, frozen)
     return masked
 
 
@@ -54,10 +63,12 @@ class _Supermask(torch.autograd.Function):
 
 class _FusedSupermask(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, scores: Tensor, k: int, frozen: Tensor | None) -> Tensor:
-        ctx.selection = _selection(scores, k)
+    def forward(
+        ctx: Any, weight: Tensor, scores: Tensor, k: int, frozen: Tensor | None, dtype: torch.dtype
+    ) -> Tensor:
+        kept, ctx.selection = _keep_largest(weight, scores, k, dtype)
         ctx.save_for_backward(weight, frozen)
-        return _keep(weight, ctx.selection)
+        return kept
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -65,31 +76,28 @@ class _FusedSupermask(torch.autograd.Function):
         kernel, for_scores = kernels.load("selection"), weight.new_empty(weight.shape)
         if not ctx.needs_input_grad[0]:
             kernel.score_gradient(*map(_flat, (for_scores, gradient, weight)), ctx.selection[0])
-            return None, for_scores, None, None
+            return None, for_scores, None, None, None
         for_weight = weight.new_empty(weight.shape)
         frozen = torch.zeros_like(weight, dtype=torch.bool) if frozen is None else frozen
         arrays = map(_flat, (for_weight, for_scores, gradient, weight, frozen.view(torch.uint8)))
         kernel.both_gradients(*arrays, *ctx.selection)
-        return for_weight, for_scores, None, None
+        return for_weight, for_scores, None, None, None
 
 
 def _fused(tensor: Tensor) -> bool:
     return kernels.suits(tensor) and tensor.dtype == torch.float32
 
 
-def _selection(scores: Tensor, k: int) -> tuple[Any, int, int]:
-    bits = _flat(scores).view("int32")
-    return bits, *kernels.load("selection").select(bits, k, torch.get_num_threads())
-
-
-def _keep(values: Tensor, selection: tuple[Any, int, int]) -> Tensor:
-    kept = values.new_empty(values.shape)
-    kernels.load("selection").keep(_flat(kept), _flat(values), *selection)
-    return kept
+def _keep_largest(
+    values: Tensor, scores: Tensor, k: int, dtype: torch.dtype
+) -> tuple[Tensor, tuple[Any, int, int]]:
+    kept, bits = torch.empty(values.shape, dtype=dtype), _flat(scores).view("int32")
+    selection = kernels.load("selection").keep_largest(_flat(kept), _flat(values), bits, k)
+    return kept, (bits, *selection)
 
 
 def _flat(tensor: Tensor) -> Any:
-    return tensor.detach().contiguous().view(-1).numpy()
+    return kernels.array(tensor).reshape(-1)
 
 
 def pack(mask: Tensor) -> Tensor:
@@ -100,15 +108,20 @@ def pack(mask: Tensor) -> Tensor:
 
 def unpack(packed: Tensor, like: Tensor) -> Tensor:
     """The boolean mask that `pack` was given, in the shape of `like`."""
-    values = torch.arange(256, dtype=torch.uint8, device=packed.device)[:, None]
-    # Each byte looks up its eight booleans as one 64-bit word.
-    table = ((values >> _bit_positions(packed)) & 1).view(torch.int64).flatten()
-    return table.index_select(0, packed.int()).view(torch.bool)[: like.numel()].view(like.shape)
+    words = _bits_of_bytes(packed.device).index_select(0, packed.int())
+    return words.view(torch.bool)[: like.numel()].view(like.shape)
 
 
 def masked(weights: Mapping[str, Tensor], packed: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Each weight under its packed mask."""
     return {name: weight.where(unpack(packed[name], weight), 0) for name, weight in weights.items()}
+
+
+@cache
+def _bits_of_bytes(device: torch.device) -> Tensor:
+    """Each byte's eight booleans, as one 64-bit word."""
+    values = torch.arange(256, dtype=torch.uint8, device=device)[:, None]
+    return ((values >> _bit_positions(values)) & 1).view(torch.int64).flatten()
 
 
 def _bit_positions(like: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ class Buffer:
     def draw(self, count: int) -> Memory:
         """Up to `count` examples, without replacement."""
         drawn = torch.randperm(len(self), device=self._columns["y"].device)[:count]
-        return {name: column[drawn] for name, column in self._columns.items()}
+        return {name: column.index_select(0, drawn) for name, column in self._columns.items()}
 
     def offer(self, **batch: Tensor) -> None:
         """Reservoir sampling: every example ever offered is held with the same chance."""

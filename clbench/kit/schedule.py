@@ -1,12 +1,8 @@
-"""The optimiser of a call of `fit`, its rate in each epoch, and the epoch that is kept."""
+"""The rate in each epoch of a call of `fit`, and the epoch that is kept."""
 
 import math
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
-from clbench.api.network import Network
 from clbench.api.training import Training
 
 
@@ -52,21 +48,3 @@ class Schedule:
         if self.options.monitor == "loss" or (is_tie and self.options.tie_break == "loss"):
             return score.loss < self.best.loss
         return score.accuracy > self.best.accuracy
-
-
-def new_optimizer(
-    network: Network, parameters: list[Tensor], options: Training
-) -> torch.optim.Optimizer:
-    lr, decay = options.lr, options.weight_decay
-    optimizer: torch.optim.Optimizer
-    if options.optimizer == "sgd":
-        optimizer = torch.optim.SGD(parameters, lr, options.momentum, weight_decay=decay)
-    else:
-        kind = torch.optim.AdamW if options.optimizer == "adamw" else torch.optim.Adam
-        optimizer = kind(parameters, lr, weight_decay=decay, fused=True)
-    if options.carry_optimizer:
-        trained = set(parameters)
-        for name, parameter in network.named_parameters():
-            if parameter in trained:
-                optimizer.state[parameter] = network.optimizer_state.setdefault(name, {})
-    return optimizer

@@ -13,7 +13,7 @@ from clbench.core.results import Event
 from clbench.engine import machine
 from clbench.engine.task_loop import Run
 from clbench.launchers import local, slurm, squeue
-from clbench.launchers.progress import Progress
+from clbench.launchers.progress import FOR_THE_DISPLAY, Progress
 from clbench.launchers.trackers import Callback, guarded
 from clbench.launchers.worker import Observer
 from clbench.planning.devices import place
@@ -73,7 +73,7 @@ def launch(
         show(job, event)
         if event["kind"] == "failed":
             errors[job.spec.identity] = event["error"]
-        if tell:
+        if tell and event["kind"] not in FOR_THE_DISPLAY:
             tell(job.spec, event)
 
     try:

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
@@ -15,11 +16,10 @@ from typing import Any
 
 from clbench.core.errors import log
 from clbench.core.results import Event
+from clbench.launchers import processes
 from clbench.launchers.trackers import ENDINGS
 from clbench.launchers.worker import BUSY, Observer, attempt, attempt_alone, fail
 from clbench.planning.jobs import Job
-
-START_METHOD = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
 
 
 class _Queue:
@@ -76,7 +76,7 @@ def in_own_processes(jobs: Sequence[Job], observe: Observer, slots: Sequence[str
             while queue.turns and free:
                 job, waits = queue.take()
                 job = replace(job, device=free.popleft())
-                context = _context()
+                context = processes.started_context()
                 events, sender = context.Pipe(duplex=False)
                 process = context.Process(target=_work, args=(job, waits, sender))
                 with sender:
@@ -107,32 +107,12 @@ def _receive(events: Any) -> Event | None:
     return event
 
 
-def _context() -> Any:
-    """A fork server imports torch once, so that a new process costs milliseconds."""
-    context = multiprocessing.get_context(START_METHOD)
-    if sys.platform != "win32" and START_METHOD == "forkserver":
-        from multiprocessing import forkserver, resource_tracker
-
-        context.set_forkserver_preload([__name__])
-        # Workers are stopped by a kill, so it is no leak that the tracker frees their semaphores.
-        sys.warnoptions.append("ignore:resource_tracker")
-        try:
-            resource_tracker.ensure_running()  # which would unblock the signal below
-        finally:
-            sys.warnoptions.pop()
-        # The server inherits the mask, so a Ctrl-C during its imports prints no traceback.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            forkserver.ensure_running()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return context
-
-
 def _work(job: Job, waits: bool, events: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
     threading.Thread(target=_die_with_parent, daemon=True).start()
     os.dup2(2, 1)  # standard output is for tables
+    with suppress(OSError):  # multiprocessing closed it, and a debugger needs it
+        sys.stdin = os.fdopen(0, closefd=False)
 
     def send(event: Event) -> None:
         try:

@@ -1,6 +1,7 @@
 """Showing a sweep's progress on standard error: live on a terminal, as plain lines elsewhere."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -19,6 +20,7 @@ from clbench.planning.jobs import Job
 
 QUIET_SECONDS = 15  # between plain lines
 LONG_RUN_SECONDS = 20 * 60
+FOR_THE_DISPLAY = ("steps", "debugging")  # kinds of event that no callback gets
 
 
 def duration(seconds: float) -> str:
@@ -30,15 +32,29 @@ def duration(seconds: float) -> str:
 @dataclass
 class _Active:
     title: str
+    group: str
+    started: float = field(default_factory=time.monotonic)
+    is_resumed: bool = False
     task_seconds: list[float] = field(default_factory=list)
+    epoch_seconds: float | None = None  # of the last whole one
+    left: float | None = None
     status: str = "starting"
+    score: str = ""
 
-    def seconds_left(self, epoch: Event, tasks: int) -> float:
+    @property
+    def whole(self) -> float:
+        """The seconds from its start to its end, which may still lie ahead."""
+        return time.monotonic() - self.started + (self.left or 0)
+
+    def seconds_left(self, event: Event, tasks: int) -> float:
         """Until a task has finished, this assumes that none stops early."""
-        a_task = fmean(self.task_seconds or [epoch["epochs"] * epoch["seconds"]])
-        next_epoch = epoch["seconds"] if epoch["epoch"] < epoch["epochs"] else 0
-        in_this_task = max(a_task - epoch["epoch"] * epoch["seconds"], next_epoch)
-        return float(in_this_task + (tasks - epoch["task"] - 1) * a_task)
+        share = event.get("share", 1)
+        an_epoch = self.epoch_seconds or event["seconds"] / share
+        epochs_done = event["epoch"] - 1 + share
+        a_task = fmean(self.task_seconds or [event["epochs"] * an_epoch])
+        at_least = min(event["epochs"] - epochs_done, 1) * an_epoch
+        in_this_task = max(a_task - epochs_done * an_epoch, at_least)
+        return float(in_this_task + (tasks - event["task"] - 1) * a_task)
 
     def outcome(self, ending: Event) -> str:
         if ending["kind"] == "failed":
@@ -52,7 +68,10 @@ class Progress:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.total, self.ended = len(jobs), 0
         self.variants = variants_by_group(job.spec for job in jobs)
+        self.waiting = Counter(job.spec.group for job in jobs)
         self.active: dict[str, _Active] = {}
+        self.most_at_once = 1
+        self.run_seconds: dict[str, float] = {}  # by group, of its latest run or as foreseen
         self.console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self.live = Live(console=self.console, transient=True, redirect_stdout=False)
         self.last_line = time.monotonic()
@@ -67,45 +86,84 @@ class Progress:
         self.live.stop()
 
     def __call__(self, job: Job, event: Event) -> None:
-        key, kind = job.spec.identity, event["kind"]
+        key, kind, group = job.spec.identity, event["kind"], job.spec.group
         if kind == "warning":
             log.warning("%s", event["message"])
             return
         if key not in self.active:
-            number, variant = self.ended + len(self.active) + 1, self.variants[job.spec.group]
-            name = labelled(job.spec.label, variant)
-            self.active[key] = _Active(f"[{number}/{self.total}] {name}")
+            number = self.ended + len(self.active) + 1
+            name = labelled(job.spec.label, self.variants[group])
+            self.active[key] = _Active(f"[{number}/{self.total}] {name}", group)
+            self.waiting[group] -= 1
+            self.most_at_once = max(self.most_at_once, len(self.active))
         run = self.active[key]
         if kind == "started" and event["task"]:
+            run.is_resumed = True
             self._line(f"{run.title}: continues after task {event['task']}/{job.spec.tasks}")
-        elif kind == "epoch":
-            self._epoch(job, run, event)
+        elif kind in ("steps", "epoch"):
+            self._training(job, run, event)
         elif kind == "task":
             run.task_seconds.append(event["seconds"])
+        elif kind == "debugging":
+            self.live.stop()
         elif kind in ENDINGS:
-            self._line(f"{run.title}: {run.outcome(event)}")
-            self.ended += 1
+            self._end(run, event)
             del self.active[key]
-        self.live.update(Text("\n".join(f"{r.title}: {r.status}" for r in self.active.values())))
+        lines = [f"{each.title}: {each.status}" for each in self.active.values()]
+        self.live.update(Text("\n".join(filter(None, [*lines, self._in_all()]))))
 
-    def _epoch(self, job: Job, run: _Active, event: Event) -> None:
-        left = run.seconds_left(event, 1 if job.joint else job.spec.tasks)
-        task = "all tasks" if job.joint else f"task {event['task'] + 1}/{job.spec.tasks}"
+    def sweep_seconds_left(self) -> float | None:
+        """A row that has not begun is taken to last as long as the others do on average."""
+        if not self.run_seconds:
+            return None
+        usual = fmean(self.run_seconds.values())
+        waiting = [(n, self.run_seconds.get(group, usual)) for group, n in self.waiting.items()]
+        running = [
+            self.run_seconds.get(run.group, usual) if run.left is None else run.left
+            for run in self.active.values()
+        ]
+        work = sum(running) + sum(count * seconds for count, seconds in waiting)
+        return max([work / self.most_at_once, *running])
+
+    def _in_all(self) -> str:
+        left = self.sweep_seconds_left() if self.waiting.total() > 0 else None
+        return f"All {self.total} runs: about {duration(left)} left" if left else ""
+
+    def _training(self, job: Job, run: _Active, event: Event) -> None:
         epoch = f"{event['label']} epoch {event['epoch']}/{event['epochs']}".lstrip()
-        accuracy = event["validation_accuracy"]
-        score = f"loss {event['loss']:.3f}" if accuracy is None else f"validation {accuracy:.1f}%"
-        run.status = f"{task}, {epoch}, {score}, {duration(left)} left"
-        if left > LONG_RUN_SECONDS and job.spec.device == "cpu" and not self.warned:
-            self.warned = True
-            notice = f"On this CPU, {job.spec.label} takes about {duration(left)}"
-            notice += ", or less if it stops early."
-            if self.total > 1:
-                notice += f" It is one of {self.total} runs."
-            if job.spec.protocol != "fast":
-                notice += " --protocol fast trains 10 epochs a task."
-            self._line(notice)
+        if event["kind"] == "steps":
+            epoch += f" ({event['share']:.0%})"
+        else:
+            run.epoch_seconds, accuracy = event["seconds"], event["validation_accuracy"]
+            run.score = f"loss {event['loss']:.3f}"
+            if accuracy is not None:
+                run.score = f"validation {accuracy:.1f}%"
+        run.left = run.seconds_left(event, 1 if job.joint else job.spec.tasks)
+        if not run.is_resumed:
+            self.run_seconds[run.group] = run.whole
+        task = "all tasks" if job.joint else f"task {event['task'] + 1}/{job.spec.tasks}"
+        run.status = ", ".join(filter(None, [task, epoch, run.score, f"{duration(run.left)} left"]))
+        if run.left > LONG_RUN_SECONDS and job.spec.device == "cpu" and not self.warned:
+            self._warn_of_length(job, run.left)
         if not self.console.is_terminal and time.monotonic() - self.last_line > QUIET_SECONDS:
-            self._line(f"{run.title}: {run.status}")
+            self._line(". ".join(filter(None, [f"{run.title}: {run.status}", self._in_all()])))
+
+    def _end(self, run: _Active, ending: Event) -> None:
+        run.left = 0
+        if ending["kind"] == "finished" and not run.is_resumed:
+            self.run_seconds[run.group] = run.whole
+        self._line(f"{run.title}: {run.outcome(ending)}")
+        self.ended += 1
+
+    def _warn_of_length(self, job: Job, seconds: float) -> None:
+        self.warned = True
+        notice = f"On this CPU, {job.spec.label} takes about {duration(seconds)}"
+        notice += ", or less if it stops early."
+        if self.total > 1:
+            notice += f" It is one of {self.total} runs."
+        if job.spec.protocol != "fast":
+            notice += " --protocol fast trains 10 epochs a task."
+        self._line(notice)
 
     def _line(self, text: str) -> None:
         self.console.print(Text(text))

@@ -134,7 +134,7 @@ class _Work:
             def write(event: Event) -> None:
                 self.finished_a_task |= event["kind"] == "task"
                 print(json.dumps({"format": EVENTS_FORMAT, "event": event}), file=events)
-                if event["kind"] != "epoch":
+                if event["kind"] not in ("steps", "epoch"):
                     print(f"{job.spec.label}: {event}")
                 if event["kind"] == "failed":
                     raise SystemExit(1)  # so that Slurm too lists it as failed

@@ -42,9 +42,11 @@ def tensorboard_log(folder: Path, listen: Listener) -> Iterator[Listener]:
         if event["kind"] == "epoch":
             chart = f"task{event['task']}/{event['label']}".rstrip("/")
             epochs[chart] += 1
-            for name in ("loss", "validation_loss", "validation_accuracy", "lr"):
-                if event[name] is not None:
-                    writer.add_scalar(f"{chart}/{name}", event[name], epochs[chart])
+            values = {n: event[n] for n in ("loss", "validation_loss", "validation_accuracy", "lr")}
+            values |= {f"terms/{name}": value for name, value in event["terms"].items()}
+            for name, value in values.items():
+                if value is not None:
+                    writer.add_scalar(f"{chart}/{name}", value, epochs[chart])
         elif event["kind"] == "task":
             for name in ("accuracy", "validation_accuracy"):
                 if None in event[name]:  # there is no validation data

@@ -13,6 +13,7 @@ from clbench.core.results import Event
 from clbench.engine import machine
 from clbench.engine.task_loop import Listener
 from clbench.engine.training import train
+from clbench.launchers.debugging import debuggable
 from clbench.launchers.trackers import tensorboard_log
 from clbench.planning.jobs import Job
 from clbench.storage.locks import lock
@@ -37,7 +38,8 @@ def attempt(job: Job, listen: Listener, *, wait: bool, own_process: bool) -> Eve
                 return {"kind": "skipped"}
             if job.tensorboard:
                 listen = stack.enter_context(tensorboard_log(job.folder.tensorboard, listen))
-            result = train(job, listen, own_process=own_process)
+            with debuggable(listen):
+                result = train(job, listen, own_process=own_process)
             return {"kind": "finished", "seconds": result.train_seconds}
         except Exception as error:
             return fail(job, describe(error), traceback.format_exc())

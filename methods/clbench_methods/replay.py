@@ -50,7 +50,7 @@ class Replay(Classic):
         """Every unit's logits for each batch, from one pass."""
         x, task_ids = (torch.cat([batch[key] for batch in batches]) for key in ("x", "task"))
         logits = self.network.all_logits(task.train.augmented(x), task_ids)
-        return torch.split(logits, [len(batch["y"]) for batch in batches])
+        return logits.split_with_sizes([len(batch["y"]) for batch in batches])
 
     def cross_entropy(self, logits: Tensor, examples: Examples) -> Tensor:
         return self.network.outputs.cross_entropy(logits, examples["y"], examples["task"])

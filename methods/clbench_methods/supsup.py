@@ -64,7 +64,8 @@ class SupSup(Method):
         }
 
         def forward(x: Tensor, task_id: int) -> Tensor:
-            chosen = {name: supermask(w, scores[name], k[name]) for name, w in weights.items()}
+            bf16 = self.network.bf16
+            chosen = {n: supermask(w, scores[n], k[n], bf16=bf16) for n, w in weights.items()}
             return self.logits(x, task_id, chosen)
 
         fit(self.network, task, self.options, parameters=scores.values(), forward=forward)

@@ -105,7 +105,10 @@ class Wsn(Method):
         k = {name: max(1, round(self.options.capacity * w.numel())) for name, w in weights.items()}
 
         def forward(x: Tensor, task_id: int) -> Tensor:
-            chosen = {n: supermask(w, scores[n], k[n], frozen[n]) for n, w in weights.items()}
+            chosen = {
+                name: supermask(weight, scores[name], k[name], frozen[name], bf16=self.network.bf16)
+                for name, weight in weights.items()
+            }
             return self.network.forward(x, task_id, chosen)
 
         trained = [*weights.values(), *scores.values(), *free]

@@ -12,6 +12,7 @@ from clbench.backbones.layers import (
     dropout_cutoff,
     dropout_noise,
 )
+from toys import Operations
 
 
 @pytest.mark.parametrize("side", [14, 15])  # an odd side leaves a row out of every window
@@ -82,3 +83,35 @@ def test_dropout_keeps_the_right_share_and_the_mean(rate):
 def test_local_response_norm_equals_pytorchs():
     x = 30 * torch.randn(2, 9, 5, 4)
     assert_close(LocalResponseNorm(4, alpha=0.01)(x), F.local_response_norm(x, 4, alpha=0.01))
+
+
+@pytest.mark.parametrize("gathering", [False, True])
+@pytest.mark.parametrize("kind", ["block", "norm"])
+@torch.no_grad()
+def test_with_running_statistics_they_equal_pytorchs(kind, gathering):
+    layer = (NormReluDropoutPool(20, 0.5) if kind == "block" else Norm(20, relu=True)).eval()
+    layer.training, layer.momentum = gathering, 1 / 3
+    for tensor in (layer.weight, layer.bias, layer.running_mean, layer.running_var):
+        tensor.uniform_(0.5, 4)
+    mean, variance = layer.running_mean.clone(), layer.running_var.clone()
+    x = 3 * torch.randn(9, 20, 17, 13) + 2
+
+    with Operations() as seen:
+        ours = layer(x)
+    plain = F.batch_norm(x, mean, variance, layer.weight, layer.bias, gathering, 1 / 3).relu()
+
+    assert not any("batch_norm" in name for name in seen.names)
+    assert_close(ours, F.max_pool2d(plain, 2) if kind == "block" else plain, atol=1e-4, rtol=1e-4)
+    assert_close([layer.running_mean, layer.running_var], [mean, variance])
+
+
+def test_the_fused_block_in_bf16_equals_a_rounded_one():
+    block = NormReluDropoutPool(24, 0.2)
+    block.running_mean = block.running_var = None
+    x = torch.randn(8, 24, 15, 15).bfloat16().requires_grad_()
+    gradient, found = torch.randn(8, 24, 7, 7).bfloat16(), []
+    for dtype in (torch.bfloat16, torch.float32):
+        torch.manual_seed(1)
+        out = block(x.to(dtype)).bfloat16()
+        found.append([out, *torch.autograd.grad(out, [x, block.weight, block.bias], gradient)])
+    assert_close(*found, atol=0, rtol=0)

@@ -41,10 +41,29 @@ def test_top_k_equals_a_stable_sort(kind, shape):
         assert torch.equal(top_k(scores, k), plain_top_k(scores, k))
 
 
-def test_the_selection_does_not_depend_on_how_threads_divide_it():
-    bits = scores_of("many ties", LARGE).flatten().numpy().view("int32")
-    selections = {kernels.load("selection").select(bits, 5000, parts) for parts in (1, 2, 7)}
-    assert len(selections) == 1
+@pytest.mark.parametrize("parts", [2, 7])
+@pytest.mark.parametrize("kind", ["distinct", "many ties"])
+def test_the_selection_does_not_depend_on_how_threads_divide_it(kind, parts, monkeypatch):
+    monkeypatch.setattr(kernels.load("selection"), "get_num_threads", lambda: parts)
+    scores = scores_of(kind, LARGE)
+    assert torch.equal(top_k(scores, 5000), plain_top_k(scores, 5000))
+
+
+@pytest.mark.parametrize("period", range(13, 20))
+def test_the_selection_is_exact_where_its_sample_misleads(period):
+    scores = torch.rand(LARGE)
+    scores.view(-1)[::period] += 1
+    assert torch.equal(top_k(scores, 5000), plain_top_k(scores, 5000))
+
+
+def test_a_supermask_in_bf16_equals_a_rounded_one():
+    inputs = [torch.randn(LARGE, requires_grad=True) for _ in range(2)]
+    arguments = *inputs, 5000, torch.rand(LARGE) < 0.5
+    ours, plain = supermask(*arguments, bf16=True), supermask(*arguments).bfloat16()
+    gradient = torch.randn_like(plain)
+    assert torch.equal(ours, plain)
+    gradients = (torch.autograd.grad(each, inputs, gradient) for each in (ours, plain))
+    assert_close(*gradients, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("shape", [SMALL, LARGE, (64, 65, 3, 3)])

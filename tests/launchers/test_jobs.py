@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import clbench
-from clbench.launchers import local
+from clbench.launchers import processes
 from clbench.planning.devices import place
 from clbench.planning.request import RunOptions
 from clbench.storage.locks import DeviceLog
@@ -157,7 +157,7 @@ def test_two_jobs_on_one_gpu_give_the_matrices_of_one(rig):
 @pytest.mark.slow
 def test_spawned_workers_agree_with_forked_ones(rig, monkeypatch):
     expected = rig.unbroken(seeds=2)
-    monkeypatch.setattr(local, "START_METHOD", "spawn")
+    monkeypatch.setattr(processes, "START_METHOD", "spawn")
     rig.run(seeds=2, jobs=2, data_dir=rig.folder / "données à moi")
     assert matrices(rig.out) == expected
 

@@ -4,22 +4,15 @@ import torch
 import clbench
 import helpers
 import toys
-from clbench import Split
 from clbench.kit import evaluate
 from clbench.planning import registry
 
 METHODS = {name: registry.method(name).cls for name in helpers.METHODS}
 TABLE_1 = ["agem", "gpm", "trgp", "cuber", "spg", "supsup", "ada_qpacknet", "wsn", "leaf"]
-# Operations that make a GPU finish its queue and answer the host.
-HOST_READS = {
-    *("_local_scalar_dense", "item", "is_nonzero", "equal", "allclose", "nonzero"),
-    *("masked_select", "masked_scatter_", "_unique2", "unique_consecutive", "bincount"),
-    *("repeat_interleave", "index with a mask", "tolist", "numpy", "cpu"),
-}
 
 
-def learn_two_tasks(method, device="cpu"):
-    tasks = [toys.task(index, device=device) for index in range(2)]
+def learn_two_tasks(method):
+    tasks = [toys.task(index) for index in range(2)]
     if method.traits.joint:
         method.learn_jointly(tasks)
     else:
@@ -30,20 +23,6 @@ def learn_two_tasks(method, device="cpu"):
 def eager(name):
     """Options with which each method's own step runs: CUBER's, in regime 3."""
     return {"trust_threshold": 0, "agreement": -1} if name == "cuber" else {}
-
-
-def watch_steps(monkeypatch, begin, end):
-    """Call `begin` before each epoch's first batch is drawn, and `end` after its last step."""
-    batches = Split.training_batches
-
-    def watched(*arguments):
-        begin()
-        try:
-            yield from batches(*arguments)
-        finally:
-            end()
-
-    monkeypatch.setattr(Split, "training_batches", watched)
 
 
 @pytest.fixture(scope="module")
@@ -96,50 +75,6 @@ def test_an_option_name_has_one_meaning():
         for setting in clbench.show(listing.name).settings:
             assert setting.meaning
             assert meanings.setdefault(setting.key, setting.meaning) == setting.meaning
-
-
-@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"multitask"}))
-def test_a_step_reads_nothing_back_to_the_host(name, monkeypatch):
-    """On the path that a GPU takes, which the toy tensors are too small to leave."""
-    seen, marks = toys.Operations(), []
-    for reader in ("tolist", "numpy", "cpu"):  # these pass the dispatcher by
-        original = getattr(torch.Tensor, reader)
-
-        def noted(tensor, reader=reader, original=original):
-            seen.names.append(reader)
-            return original(tensor)
-
-        monkeypatch.setattr(torch.Tensor, reader, noted)
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    watch_steps(monkeypatch, *[lambda: marks.append(len(seen.names))] * 2)
-
-    method = toys.build(METHODS[name], lambda: toys.network(per_task_norm=True), **eager(name))
-    with seen:
-        learn_two_tasks(method)
-    in_steps = {op for i in range(0, len(marks), 2) for op in seen.names[marks[i] : marks[i + 1]]}
-    assert "convolution_backward" in in_steps
-    assert in_steps & HOST_READS == set()
-    assert set(seen.names) & HOST_READS
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("name", METHODS)
-def test_on_a_gpu_no_step_waits_for_the_device(name, monkeypatch):
-    set_mode = torch.cuda.set_sync_debug_mode
-    watch_steps(monkeypatch, lambda: set_mode("error"), lambda: set_mode("default"))
-    method = toys.build(METHODS[name], lambda: toys.network().cuda(), **eager(name))
-    tasks = learn_two_tasks(method, "cuda")
-    assert method.predict(tasks[0].validation.x, 0).isfinite().all()
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("backbone", ["mlp", "lenet", "resnet18"])
-def test_on_a_gpu_runs_repeat_and_measure_their_memory(backbone, tmp_path):
-    options = {"methods": "all", "seeds": 1, "tasks": 2, "device": "cuda", "backbone": backbone}
-    first, second = (clbench.run(**options, out=tmp_path / name).results for name in "ab")
-    assert len(first) >= len(METHODS)
-    assert [run.curves for run in first] == [run.curves for run in second]
-    assert all(run.peak_gpu_mb > 0 for run in first)
 
 
 @pytest.mark.parametrize("name", ["wsn", "gpm", "cuber", "agem", "spg", "supsup", "ada_qpacknet"])

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from clbench.engine.model import stored
+from clbench.engine.model import learned
 from clbench.engine.task_loop import Run
 
 Digests = dict[str, str]
 
 
 def of_state(run: Run) -> Digests:
-    saved = stored(run.model)
+    saved = learned(run.model)
     return dict([*_leaves(saved["state"], "state"), *_leaves(saved["network"], "network")])
 
 

@@ -1,6 +1,7 @@
 from .api.backbone import Backbone as Backbone
 from .api.backbone import Trunk as Trunk
 from .api.method import Method as Method
+from .api.method import overridable as overridable
 from .api.network import Network as Network
 from .api.outputs import Outputs as Outputs
 from .api.task import Batch as Batch
@@ -12,6 +13,7 @@ from .commands.catalogue import prepare as prepare
 from .commands.catalogue import show as show
 from .commands.check import check as check
 from .commands.new_method import new_method as new_method
+from .commands.remove import remove as remove
 from .commands.report import report as report
 from .commands.reproduce import reproduce as reproduce
 from .commands.run import run as run

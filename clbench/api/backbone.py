@@ -62,6 +62,11 @@ class Backbone(Plugin):
         """A new trunk for images of these channels, height and width."""
         raise NotImplementedError
 
+    @classmethod
+    def options_for(cls, shape: Shape) -> dict[str, Any]:
+        """Other defaults for images whose sides are over 96 pixels."""
+        return {}
+
     def outline(self, shape: Shape) -> Outline:
         trunk = self._sample(shape, seed=0)
         has_norm = any(isinstance(layer, _BatchNorm) for layer in trunk.module.modules())

@@ -1,7 +1,7 @@
 """The interface that every method implements."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor
 
@@ -9,9 +9,18 @@ from clbench.api.network import Network
 from clbench.api.task import Task
 from clbench.api.training import Training
 from clbench.core import monitor
+from clbench.core.identity import Chosen, chosen_tasks
 from clbench.core.provenance import Plugin
 from clbench.core.results import Traits
 from clbench.core.settings import Between, Preset, Settings
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+
+def overridable(function: FunctionT) -> FunctionT:
+    """Mark a method's function as one that subclasses may replace, and `new-method` offers."""
+    vars(function)["is_overridable"] = True
+    return function
 
 
 class Method(Plugin):
@@ -27,12 +36,13 @@ class Method(Plugin):
     traits: ClassVar[Traits] = Traits()
     scenarios: ClassVar[tuple[str, ...]] = ("task",)  # any of task, domain and class
     takes_shared_head: ClassVar[bool] = False  # so does every method of the domain scenario
+    takes_several_chosen_tasks: ClassVar[bool] = False  # it reads `chosen_tasks`
     needs_validation: ClassVar[bool] = False  # it is refused where there is no such data
     citation: ClassVar[str] = ""
     aliases: ClassVar[tuple[str, ...]] = ()
     version: ClassVar[int] = 1  # raise it when the same options would give another result
 
-    def __init__(self, options: Any, network: Network, chosen_task: int | None = None) -> None:
+    def __init__(self, options: Any, network: Network, chosen_task: Chosen | None = None) -> None:
         self.options = options
         self.network = network
         self.task_count = len(network.outputs.class_counts)
@@ -66,7 +76,14 @@ class Method(Plugin):
         monitor.emit("event", event={"kind": kind, **values})
 
     @property
-    def chosen_task(self) -> int:
+    def chosen_tasks(self) -> tuple[int, ...]:
+        """In ascending order."""
         if self._chosen_task is None:
             raise AttributeError("reading `chosen_task` needs Traits(uses_chosen_task=True)")
-        return self._chosen_task
+        return chosen_tasks(self._chosen_task)
+
+    @property
+    def chosen_task(self) -> int:
+        if len(self.chosen_tasks) > 1:
+            raise AttributeError("several tasks are chosen, so read `chosen_tasks`")
+        return self.chosen_tasks[0]

@@ -177,7 +177,7 @@ class Network(nn.Module):
         if self._size and x.shape[2:] != self._size:
             x = F.interpolate(x, self._size, mode="bilinear", antialias=True)
         row = task_id if self.knows_task else 0
-        return (x - self.mean[row]).div_(self.std[row])
+        return (x - self.mean[row]) / self.std[row]
 
     def trunk_features(
         self, x: Tensor, statistics: int | None, weights: Mapping[str, Tensor] | None = None

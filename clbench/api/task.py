@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 EVALUATION_BATCH = 256
+EVALUATION_VALUES = EVALUATION_BATCH * 3 * 256**2  # so that larger images come in smaller batches
 
 
 class Batch(NamedTuple):
@@ -55,7 +56,7 @@ class Split:
 
     def evaluation_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of equal size, since under `norm=batch` a small one would be judged unfairly."""
-        count = max(1, round(len(self) / EVALUATION_BATCH))
+        count = max(1, round(max(len(self) / EVALUATION_BATCH, self.x.numel() / EVALUATION_VALUES)))
         return zip(self.x.tensor_split(count), self.y.tensor_split(count), strict=True)
 
     def joined(self, *others: "Split") -> "Split":

@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -11,17 +12,39 @@ from clbench.backbones.layers import Norm
 from clbench.core.settings import option
 
 
-class ReducedResNet18(Backbone):
-    """ResNet-18 with 20 channels in its first stage, pooled to 2×2, as in GEM."""
-
+class _ResNet(Backbone):
     class Options(Backbone.Options):
         stem_stride: int = option(1, "The first convolution's stride. TRGP has 2 at 84 px.", ge=1)
+        stem_kernel: int = option(3, "The side of the first convolution's kernel.", ge=1, le=63)
 
     options: Options
+
+    @classmethod
+    def options_for(cls, shape: Shape) -> dict[str, Any]:
+        """The stem brings a photograph down to at most 64 pixels, and reads every pixel."""
+        stride = math.ceil(min(shape[1:]) / 64)
+        return {"stem_stride": stride, "stem_kernel": 2 * stride - 1}
+
+    def stages(
+        self, shape: Shape, widths: list[int], blocks: int, padded_shortcuts: bool = False
+    ) -> OrderedDict[str, nn.Module]:
+        channels, kernel, stride = widths[0], self.options.stem_kernel, self.options.stem_stride
+        stem = _normed_convolution(shape[0], channels, kernel, stride, relu=True)
+        layers = OrderedDict(stem=stem)
+        for stage, width in enumerate(widths, 1):
+            first = Block(channels, width, padded_shortcuts)
+            others = (Block(width, width) for _ in range(blocks - 1))
+            layers[f"stage{stage}"], channels = nn.Sequential(first, *others), width
+        return layers
+
+
+class ReducedResNet18(_ResNet):
+    """ResNet-18 with 20 channels in its first stage, pooled to 2×2, as in GEM."""
+
     aliases = ("Reduced ResNet-18",)
 
     def build(self, shape: Shape) -> Trunk:
-        layers = _stages(shape, [20, 40, 80, 160], blocks=2, stride=self.options.stem_stride)
+        layers = self.stages(shape, [20, 40, 80, 160], blocks=2)
         # The window is 2 on a side of 4 or 6, and 4 on a side of 8 or 11, as in the papers' code.
         side = math.ceil(min(shape[1:]) / (8 * self.options.stem_stride))
         layers["pool"] = nn.AvgPool2d(2 ** max(side.bit_length() - 2, 0))
@@ -29,21 +52,21 @@ class ReducedResNet18(Backbone):
         return Trunk(nn.Sequential(layers))
 
 
-class FullResNet18(Backbone):
+class FullResNet18(_ResNet):
     """ResNet-18 with 64 channels in its first stage and a 3×3 stem, as in Mammoth."""
 
     aliases = ("Full ResNet-18",)
 
     def build(self, shape: Shape) -> Trunk:
-        layers = _stages(shape, [64, 128, 256, 512], blocks=2)
+        layers = self.stages(shape, [64, 128, 256, 512], blocks=2)
         return Trunk(nn.Sequential(OrderedDict(layers, pool=GlobalPool())), head_bias=True)
 
 
-class ResNet32(Backbone):
+class ResNet32(_ResNet):
     """ResNet-32 with 16, 32 and 64 channels, as iCaRL uses on CIFAR-100."""
 
     def build(self, shape: Shape) -> Trunk:
-        layers = _stages(shape, [16, 32, 64], blocks=5, padded_shortcuts=True)
+        layers = self.stages(shape, [16, 32, 64], blocks=5, padded_shortcuts=True)
         return Trunk(nn.Sequential(OrderedDict(layers, pool=GlobalPool())), head_bias=True)
 
 
@@ -76,18 +99,6 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         out: Tensor = self.second(self.first(x))
         return out.add_(self.shortcut(x)).relu_()
-
-
-def _stages(
-    shape: Shape, widths: list[int], blocks: int, stride: int = 1, padded_shortcuts: bool = False
-) -> OrderedDict[str, nn.Module]:
-    channels = widths[0]
-    layers = OrderedDict(stem=_normed_convolution(shape[0], channels, 3, stride, relu=True))
-    for stage, width in enumerate(widths, 1):
-        first = Block(channels, width, padded_shortcuts)
-        others = (Block(width, width) for _ in range(blocks - 1))
-        layers[f"stage{stage}"], channels = nn.Sequential(first, *others), width
-    return layers
 
 
 def _normed_convolution(

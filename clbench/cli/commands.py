@@ -1,6 +1,7 @@
 """Each command's arguments, and the printing of what its function returns."""
 
 import shlex
+import sys
 from itertools import groupby
 from pathlib import Path
 from textwrap import indent
@@ -13,6 +14,7 @@ import clbench
 from clbench.cli.flags import with_flags
 from clbench.cli.output import Output, deliver, take_output
 from clbench.core.errors import log
+from clbench.core.text import counted
 from clbench.launchers import processes
 from clbench.planning.request import NOT_FOR_TRIALS, TuneOptions
 
@@ -40,11 +42,11 @@ def report(
         list[Path] | None,
         typer.Argument(help="Output folders. Default: results.", metavar="DIR"),
     ] = None,
-    methods: Annotated[str, typer.Option(help="Keep these comma-separated methods.")] = "all",
+    methods: Annotated[str, typer.Option(help="Keep these methods, or rows by label.")] = "all",
     dataset: Annotated[str, typer.Option(help="Keep these comma-separated datasets.")] = "all",
     chosen_task: Annotated[
-        int, typer.Option(help="t_c, for the methods that do not depend on it.")
-    ] = 0,
+        str | None, typer.Option(help="Score every row on this chosen task, or on several.")
+    ] = None,
     baseline: Annotated[
         str | None, typer.Option(help="Test each row's difference from this method or row.")
     ] = None,
@@ -63,10 +65,10 @@ def report(
 def reproduce(
     experiment: Annotated[str, typer.Argument(help="One of `clbench list papers`, or FILE.toml.")],
     methods: Annotated[
-        str | None, typer.Option(help="Keep these of the experiment's methods.")
+        str | None, typer.Option(help="Keep these of its methods. Any other gets a row too.")
     ] = None,
     dataset: Annotated[str | None, typer.Option(help="In place of its datasets.")] = None,
-    chosen_task: Annotated[int | None, typer.Option(help="In place of its chosen tasks.")] = None,
+    chosen_task: Annotated[str | None, typer.Option(help="In place of its chosen tasks.")] = None,
     no_train: Annotated[
         bool, typer.Option("--no-train", help="Report what is stored, and train nothing.")
     ] = False,
@@ -121,7 +123,7 @@ def show(
 
 @with_flags(only=["data_dir"])
 def prepare(
-    dataset: Annotated[str, typer.Argument(help="A name, or the path of an image folder.")],
+    dataset: Annotated[str, typer.Argument(help="A name, an image folder, FILE.csv or FILE.py.")],
     paths: Annotated[
         list[Path] | None,
         typer.Option("--from", help="An archive, file or folder to import. Repeatable."),
@@ -140,6 +142,45 @@ def status(
     print(clbench.status(folder).render(), end="")
 
 
+def remove(
+    folder: Annotated[Path, typer.Argument(help="An output folder.")] = Path("results"),
+    methods: Annotated[str, typer.Option(help="Only these methods, or rows by label.")] = "",
+    dataset: Annotated[str, typer.Option(help="Only these datasets.")] = "",
+    seed_list: Annotated[str | None, typer.Option(help="Only these seeds.")] = None,
+    superseded: Annotated[
+        bool, typer.Option("--superseded", help="Only runs that the same command has redone.")
+    ] = False,
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="Only runs that failed or stopped.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+) -> None:
+    """List runs, then delete them and update the leaderboard."""
+    agreed = None
+
+    def confirm(listing: Any) -> bool:
+        nonlocal agreed
+        print(listing.render())
+        agreed = yes or (sys.stdin.isatty() and typer.confirm("Delete them?"))
+        return agreed
+
+    runs = clbench.remove(
+        folder,
+        methods=methods,
+        dataset=dataset,
+        seed_list=seed_list,
+        superseded=superseded,
+        unfinished=unfinished,
+        confirm=confirm,
+    ).runs
+    if agreed is None:
+        print("There is no such run to remove.")
+    elif agreed:
+        print(f"Removed {counted(len(runs), 'run')}.")
+    else:
+        print("Nothing was removed. To remove them, add --yes.")
+
+
 @with_flags(TuneOptions, without=NOT_FOR_TRIALS)
 def tune(**options: Any) -> None:
     """Choose settings on validation data, with the same number of trials for every method."""
@@ -150,15 +191,20 @@ def tune(**options: Any) -> None:
         raise typer.Exit(1)
 
 
-def new_method(name: Annotated[str, typer.Argument(help="The method's name.")]) -> None:
+def new_method(
+    name: Annotated[str, typer.Argument(help="The method's name.")],
+    base: Annotated[
+        str | None, typer.Option("--from", help="A method to build on, such as leaf.")
+    ] = None,
+) -> None:
     """Write NAME.py, a working method to start from."""
-    path = shlex.quote(str(clbench.new_method(name)))
+    path = shlex.quote(str(clbench.new_method(name, base)))
     print(f"Wrote {path}. Next:")
     print(f"  clbench run --methods {path} --seeds 1")
     print(f"  clbench check {path}")
 
 
-@with_flags(only=["set", "device"])
+@with_flags(only=["set", "device", "chosen_task"])
 def check(
     method: Annotated[str, typer.Argument(help="Comma-separated names, all, or FILE.py[:Class].")],
     scenario: Annotated[str | None, typer.Option(help="In place of all that it declares.")] = None,

@@ -1,6 +1,9 @@
 """Where a report goes and in what form: the flags that `report` and `reproduce` share."""
 
+import re
 from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 import clbench
 from clbench.core.errors import UsageError, log
@@ -9,6 +12,14 @@ from clbench.core.settings import Settings, option, validate
 from clbench.planning.request import Folder, Lower
 
 _BY_SUFFIX = {".csv": "csv", ".md": "markdown", ".tex": "latex", ".html": "html", ".htm": "html"}
+
+
+def _new_names(texts: list[str]) -> dict[str, str]:
+    """A row's label has equals signs of its own, within its parentheses."""
+    pairs = [re.fullmatch(r"([^=(]+(?:\(.*?\))?)\s*=(.+)", text) for text in texts]
+    if None in pairs:
+        raise ValueError("write each one as OLD=NEW")
+    return {pair[1].strip(): pair[2].strip() for pair in pairs if pair}
 
 
 class Output(Settings):
@@ -20,6 +31,13 @@ class Output(Settings):
     )
     output: Folder | None = option(None, "Write to this file, in place of standard output.")
     metrics: str | None = option(None, "The columns, such as acc,bwt_tc,forgetting, or all.")
+    columns: Annotated[Literal["metrics", "datasets"] | None, Lower] = option(
+        None, "What a table's columns are: metrics or datasets. Default: datasets in LaTeX."
+    )
+    label: str | None = option(None, "The LaTeX label, such as tab:main.", pattern=r"^[\w:./-]+$")
+    rename: Annotated[dict[str, str], BeforeValidator(_new_names)] = option(
+        {}, "OLD=NEW, repeatable: your name for a method, a row or a dataset."
+    )
     figures: Folder | None = option(None, "Also save each figure in this folder.")
     figure_format: Annotated[Literal["pdf", "png", "svg"], Lower] = option(
         "pdf", "pdf, png or svg."
@@ -46,7 +64,9 @@ def take_output(options: dict[str, Any]) -> Output:
 def deliver(found: "clbench.Report", wanted: Output) -> None:
     path = wanted.output
     format = wanted.format or _BY_SUFFIX.get(path.suffix.lower() if path else "", "table")
-    text = found.render(format, metrics=wanted.metrics or (), figures=not wanted.no_figures)
+    found, metrics = found.renamed(wanted.rename), wanted.metrics or ()
+    layout: dict[str, Any] = {"columns": wanted.columns, "label": wanted.label}
+    text = found.render(format, metrics=metrics, figures=not wanted.no_figures, **layout)
     if path is None:
         print(text, end="")
     else:
@@ -59,5 +79,5 @@ def deliver(found: "clbench.Report", wanted: Output) -> None:
             raise UsageError(f"cannot write {path}: {error.strerror}.") from None
         log.info("Wrote %s.", path)
     if wanted.figures:
-        for figure in found.save_figures(wanted.figures, wanted.figure_format):
+        for figure in found.save_figures(wanted.figures, wanted.figure_format, metrics=metrics):
             log.info("Wrote %s.", figure)

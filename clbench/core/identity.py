@@ -21,6 +21,7 @@ Level = Literal["table", "row", "run"]
 # task that is not named, or its class among those of all tasks.
 Scenario = Literal["task", "domain", "class"]
 SCENARIOS: tuple[Scenario, ...] = ("task", "domain", "class")
+Chosen = NonNegativeInt | tuple[NonNegativeInt, ...]  # one chosen task, or several in order
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -56,7 +57,7 @@ class RunSpec(Record):
     tasks: Annotated[PositiveInt, SetsApart("table", "tasks")]
     scenario: Annotated[str, SetsApart("table", "scenario")] = "task"
     # None for a method that does not depend on it.
-    chosen_task: Annotated[NonNegativeInt | None, SetsApart("row", "chosen_task")] = None
+    chosen_task: Annotated[Chosen | None, SetsApart("row", "chosen_task")] = None
     precision: Annotated[str, SetsApart("row", "precision", "precision")] = "fp32"
     device: Annotated[str, SetsApart("row", "device", "device", local=True)] = "cpu"  # no index
     # The settings that differ from their defaults. SHARED_SETTINGS set a table apart.
@@ -73,6 +74,8 @@ class RunSpec(Record):
     numerics_version: Annotated[int, SetsApart("table", label="numerics_version")] = 1
     # Of the code of any plugin that takes part.
     source_hash: Annotated[str | None, SetsApart("row", label="source", digest=True)] = None
+    # Of the part of that code that makes the data or the network, if no package holds it.
+    testbed_hash: Annotated[str | None, SetsApart("table", label="testbed", digest=True)] = None
 
     @property
     def identity(self) -> str:
@@ -141,6 +144,15 @@ FIELDS = {
 }
 # The options that methods must share to be compared, on whatever machine.
 CONDITIONS = {f.option for f in FIELDS.values() if f.option and not f.local} - {"methods"}
+
+
+def chosen_tasks(chosen: Chosen) -> tuple[int, ...]:
+    return (chosen,) if isinstance(chosen, int) else chosen
+
+
+def spelled(chosen: Chosen) -> str:
+    """As `--chosen-task` takes it."""
+    return ",".join(map(str, chosen_tasks(chosen)))
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

@@ -51,6 +51,12 @@ def code_behind(cls: type) -> frozenset[str]:
     return frozenset(parts)
 
 
+def files_behind(cls: type) -> dict[str, str]:
+    """That code's files, by their paths within one folder. Code from a notebook has none."""
+    modules = [each.__module__ for each in cls.__mro__ if not sources.is_ours(each.__module__)]
+    return dict(pair for name in modules for pair in sources.named_texts(name, installed_too=True))
+
+
 def _describe(value: Any, texts: set[str], seen: dict[int, object]) -> str:
     """Text that changes when `value` would behave otherwise. Files that it uses join `texts`."""
     if value is None or isinstance(value, str | bytes | int | float | complex | range | Path):

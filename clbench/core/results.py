@@ -1,9 +1,10 @@
 """What a finished run records."""
 
+from datetime import UTC, datetime
 from statistics import fmean
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import AwareDatetime, BaseModel, Field, NonNegativeFloat, PositiveInt, model_validator
 
 from clbench.core.identity import Record, RunSpec
 
@@ -12,6 +13,10 @@ RESULT_FORMAT = 1
 Percent = Annotated[float, Field(ge=0, le=100)]
 Matrix = list[list[Percent | None]]
 Event = dict[str, Any]
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
 
 
 class Traits(Record):
@@ -75,6 +80,7 @@ class RunResult(History, RunSpec):
     peak_gpu_mb: NonNegativeFloat | None = None
     peak_ram_mb: NonNegativeFloat | None = None
     notes: list[str] = []  # what the method wants said beside its table
+    finished_at: AwareDatetime | None = None  # if that is known
     threads: int
     versions: dict[str, str]
 

@@ -31,20 +31,25 @@ _readings: dict[ModuleType, _Reading] = {}
 
 
 def texts(name: str, *, installed_too: bool = False) -> set[str]:
-    """The whole package of the module `name`, and the user's own modules that it imports."""
-    found: set[str] = set()
+    return {text for _, text in named_texts(name, installed_too=installed_too)}
+
+
+def named_texts(name: str, *, installed_too: bool = False) -> Iterator[tuple[str, str]]:
+    """The whole package of the module `name`, and the user's own modules that it imports.
+
+    Each text comes with the path under which one folder could hold them all.
+    """
     first = name.partition(".")[0]
     unread, seen = [first], {first}
     while unread:
         top = unread.pop()
-        for file, module in _files(top, installed_too=installed_too and top == first):
+        for file, place, module in _files(top, installed_too=installed_too and top == first):
             text = _text_as_imported(module) if module else _read(file)
-            found.add(text)
+            yield file.relative_to(place.parent).as_posix(), text
             if not _is_installed(file):
                 imported = {each.partition(".")[0] for each in _imports(text, module)}
                 unread += imported - seen
                 seen |= imported
-    return found
 
 
 def note_import(name: str) -> None:
@@ -86,8 +91,8 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-def _files(top: str, installed_too: bool) -> list[tuple[Path, ModuleType | None]]:
-    """The source files of a package or a lone module, each with its module if it is imported."""
+def _files(top: str, installed_too: bool) -> list[tuple[Path, Path, ModuleType | None]]:
+    """Each file of a package or a lone module, with that path and its module if it is imported."""
     if is_ours(top):
         return []
     if module := sys.modules.get(top):
@@ -98,7 +103,7 @@ def _files(top: str, installed_too: bool) -> list[tuple[Path, ModuleType | None]
         return []
     places = [Path(place) for place in folders or [own] if place]
     files = [
-        file
+        (file, place)
         for place in places
         if installed_too or not _is_installed(place)
         for file in (place.rglob("*.py") if folders else [place])
@@ -107,7 +112,7 @@ def _files(top: str, installed_too: bool) -> list[tuple[Path, ModuleType | None]
     if not files:
         return []
     loaded = {_file(m): m for name, m in sys.modules.copy().items() if name.startswith(top)}
-    return [(file, loaded.get(file)) for file in files]
+    return [(file, place, loaded.get(file)) for file, place in files]
 
 
 def _imports(text: str, module: ModuleType | None) -> set[str]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from clbench.core.identity import SCENARIOS
 from clbench.core.provenance import Plugin
 from clbench.core.settings import Settings
+from clbench.data.conversion import Conversion
 
 OptionsT = TypeVar("OptionsT", bound=Settings)
 
@@ -81,6 +82,10 @@ class Benchmark(Plugin, Generic[OptionsT]):
     def prepare(self, paths: Sequence[Path] = ()) -> None:
         """Import the data from `paths` or, with none, download what is missing."""
         raise NotImplementedError
+
+    def conversion(self) -> Conversion | None:
+        """How a kept model makes an image file like the benchmark's images. None if it cannot."""
+        return None
 
     def plan(self, seed: int) -> list[TaskPlan]:
         raise NotImplementedError

@@ -128,7 +128,7 @@ def _verified(folder: Path, manifest: Manifest, source: Source) -> Prepared:
         Part(rows, labels[rows], digests[rows])
         for rows in np.split(np.arange(count), [manifest.train.images])
     )
-    data = Prepared(pixels, train, test, manifest.classes)
+    data = Prepared(pixels, train, test, manifest.classes, manifest.scale)
     if data.fingerprint != manifest.fingerprint:
         raise DamagedFile("its pixels or labels are not those that were imported.")
     names = tuple(source.class_names or sorted(set(data.class_names), key=natural_order))

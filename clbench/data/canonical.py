@@ -53,6 +53,7 @@ class Prepared:
     train: Part
     test: Part
     class_names: tuple[str, ...]
+    scale: tuple[int, int] | None = None  # on which its 16-bit images were brought to 8
 
     @property
     def fingerprint(self) -> str:
@@ -93,7 +94,7 @@ def arrange(copy: Copy, scratch: IO[bytes], source: "Source") -> Prepared:
     train, test = (
         Part(rows, labels[rows], digests[rows]) for rows in (order[~tested], order[tested])
     )
-    source.check(data := Prepared(pixels, train, test, names))
+    source.check(data := Prepared(pixels, train, test, names, source.scale))
     return data
 
 

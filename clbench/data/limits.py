@@ -17,3 +17,4 @@ class Limit(NamedTuple):
 FILES = Limit(2_000_000, "files")
 BYTES = Limit(32 * 10**9, "unpacked bytes")
 PIXELS = Limit(80_000_000, "pixels in one image")
+LIST_BYTES = Limit(500 * 10**6, "bytes in a list of images")

@@ -29,6 +29,7 @@ class Manifest(BaseModel):
     test: _Split
     classes: tuple[str, ...]
     classes_digest: str | None = None  # the fingerprints cover labels, but not their names
+    scale: tuple[int, int] | None = None
 
     @classmethod
     def of(cls, data: Prepared, source: Source) -> Self:
@@ -41,6 +42,7 @@ class Manifest(BaseModel):
             test=_Split(images=len(data.test.rows), fingerprint=data.test.fingerprint),
             classes=data.class_names,
             classes_digest=_digest(json.dumps(data.class_names)),
+            scale=data.scale,
         )
 
     @classmethod

@@ -71,14 +71,14 @@ def from_dataset(
     An image is a PIL image, or a tensor as in `from_tensors`. With `image_size`, all become RGB
     squares of that side; without, they must share one shape.
     """
-    copy = _read(
+    copy, scale = _read(
         {"all": train} if test is None else {"train": train, "test": test}, name, image_size
     )
     if not (training := next(iter(copy.values()))):
         raise UsageError(f"{name} has no training images.")
     height, width, channels = training[0][1].shape
     source = OwnSource()
-    source.title, source.shape = name, (channels, height, width)
+    source.title, source.shape, source.scale = name, (channels, height, width), scale
     with tempfile.TemporaryFile() as scratch:
         data = arrange(copy, scratch, source)
         del copy, training  # so that memory never holds the pixels twice
@@ -102,7 +102,9 @@ def _paired(images: Any, labels: Any) -> Iterable[tuple[Any, Any]]:
     return zip(images, labels, strict=True)
 
 
-def _read(datasets: dict[str, Any], name: str, size: int | None) -> dict[str, list[Example]]:
+def _read(
+    datasets: dict[str, Any], name: str, size: int | None
+) -> tuple[dict[str, list[Example]], tuple[int, int] | None]:
     copy: dict[str, list[Example]] = {split: [] for split in datasets}
     waiting = []  # 16-bit images, whose scale depends on all of them
     brightest_float = 0.0
@@ -122,12 +124,13 @@ def _read(datasets: dict[str, Any], name: str, size: int | None) -> dict[str, li
             f"the floats of {name} reach only {brightest_float:.2g}, which 8 bits would make "
             "nearly black. Scale them to run from 0 to 1."
         )
-    if waiting:
-        deep = ((f"image {i}", np.asarray(image, np.uint16)) for _, i, _, image in waiting)
-        scale = common_scale(deep, name)
-        for split, _, label, image in waiting:
-            copy[split].append((label, _pixels(image, size, scale.apply)))
-    return copy
+    if not waiting:
+        return copy, None
+    deep = ((f"image {i}", np.asarray(image, np.uint16)) for _, i, _, image in waiting)
+    scale = common_scale(deep, name)
+    for split, _, label, image in waiting:
+        copy[split].append((label, _pixels(image, size, scale.apply)))
+    return copy, (scale.black, scale.step)
 
 
 def _items(dataset: Any) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """What benchmarks made of a user's own images share: their splits and their count of tasks."""
 
+from fractions import Fraction
 from typing import ClassVar
 
 from clbench.data.canonical import Prepared
@@ -26,6 +27,5 @@ class OwnSource(Source):
 class OwnBenchmark(ClassSplit[ClassOptionsT]):
     name: ClassVar[str]
 
-    @property
-    def usual_task_count(self) -> int:
-        return min(self.sources[0].class_count // 2, _MOST_TASKS_UNASKED)
+    def _usual_task_size(self, classes: int) -> Fraction:
+        return Fraction(classes, min(classes // 2, _MOST_TASKS_UNASKED))

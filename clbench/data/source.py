@@ -31,6 +31,7 @@ class Source:
     advice: str = ""  # for a user who has no copy, or one that is not recognised
     stamp: str = ""  # a cached copy is stale once this changes
     revision: str = ""  # of files that are imported again when they change; earlier copies hold
+    scale: tuple[int, int] | None = None  # of its 16-bit images, once one has been read
     drop_repeats: bool = False  # published datasets keep theirs, as every paper has them
 
     def find(self, folder: Entry) -> Copy | None:

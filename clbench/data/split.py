@@ -16,6 +16,7 @@ from clbench.core.text import some
 from clbench.data import cache, importing
 from clbench.data.benchmark import Benchmark, Images, OptionsT, TaskData, TaskPlan
 from clbench.data.canonical import Labels, Mask, Part, Prepared
+from clbench.data.conversion import Conversion
 from clbench.data.manifest import Manifest
 from clbench.data.pictures import Pixels
 from clbench.data.source import Source
@@ -69,7 +70,7 @@ class SplitBenchmark(Benchmark[OptionsT]):
     def fingerprint(self) -> str | None:
         if self._missing():
             return None
-        return _joined([self._data(source).fingerprint for source in self.sources])
+        return self._joined([self._data(source).fingerprint for source in self.sources])
 
     def use_copy(self, fingerprint: str) -> bool:
         for known, manifests in self._copies().items():
@@ -97,6 +98,16 @@ class SplitBenchmark(Benchmark[OptionsT]):
                 "run on one, repeat its command with --fingerprint and that number.",
                 some(known[:12] for known in before if known != now),
             )
+
+    def conversion(self) -> Conversion | None:
+        """None if the benchmark changes its images after the import."""
+        source, *others = self.sources
+        noise = np.random.RandomState(0).randint(256, size=(2, *source.shape[1:], source.shape[0]))
+        transformed = (self.transform(noise.astype(np.uint8), t) for t in range(self.task_count))
+        if others or type(self).load is not SplitBenchmark.load:
+            return None
+        is_as_imported = all(np.array_equal(pixels, noise) for pixels in transformed)
+        return Conversion(self._data(source).scale) if is_as_imported else None
 
     def plan(self, seed: int) -> list[TaskPlan]:
         plans = []
@@ -159,12 +170,16 @@ class SplitBenchmark(Benchmark[OptionsT]):
     def _copies(self) -> dict[str, tuple[Manifest, ...]]:
         """Each way to take one cached copy of every source, by fingerprint, the current first."""
         choices = product(*(cache.copies(self.cache / s.name, s) for s in self.sources))
-        return {_joined([part.fingerprint for part in choice]): choice for choice in choices}
+        return {self._joined([part.fingerprint for part in choice]): choice for choice in choices}
 
     def _data(self, source: Source) -> Prepared:
         if data := self._open(source):
             return data
         raise UsageError(f"{source.title} is not prepared in {self.cache}, or has changed since.")
+
+    def _joined(self, fingerprints: Sequence[str]) -> str:
+        joined = "".join(fingerprints)
+        return joined if len(fingerprints) == 1 else sha256(joined.encode()).hexdigest()
 
     def _missing(self) -> list[Source]:
         return [source for source in self.sources if not self._open(source)]
@@ -178,11 +193,6 @@ class SplitBenchmark(Benchmark[OptionsT]):
                 failures.append(str(error))
         if failures:
             raise UsageError("\n".join(failures))
-
-
-def _joined(fingerprints: Sequence[str]) -> str:
-    joined = "".join(fingerprints)
-    return joined if len(fingerprints) == 1 else sha256(joined.encode()).hexdigest()
 
 
 def _validation(labels: Labels, classes: Labels, share: float, seed: int) -> Mask:

@@ -6,17 +6,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from clbench.api.backbone import Backbone, Shape
 from clbench.api.method import Method
 from clbench.api.network import Network
+from clbench.api.task import Split
 from clbench.core.errors import UsageError, blaming, log
 from clbench.core.identity import RunSpec
 from clbench.core.randomness import seed_stream, seeded
 from clbench.core.settings import validate
 from clbench.data.benchmark import TaskPlan
+from clbench.data.conversion import Conversion, Picture
 from clbench.engine import machine
 from clbench.engine.scoring import logits_of
 from clbench.planning import registry
@@ -38,13 +41,14 @@ class Model:
     def __init__(
         self,
         method: type[Method],
+        backbone: Backbone,
         spec: RunSpec,
         shape: Shape,
         plans: Sequence[TaskPlan],
         device: torch.device,
     ) -> None:
         self._spec, self._plans = spec, plans
-        backbone = backbone_of(spec)
+        self._conversion: Conversion | None = None
         seed_stream(spec.seed, "initial weights")
         network = Network(
             partial(backbone.build, shape),
@@ -69,12 +73,12 @@ class Model:
 
     @torch.no_grad()
     def predict(self, images: Any, task_id: int | None = None) -> Tensor:
-        """Logits for a uint8 tensor or array of (image, channel, height, width).
+        """Logits for paths or PIL images, or for uint8 values of (image, channel, height, width).
 
         Only a model of the task scenario takes a `task_id`.
         """
         network = self.method.network
-        x = torch.as_tensor(images, device=network.device)
+        x = torch.as_tensor(self._as_pixels(images), device=network.device)
         if x.dtype != torch.uint8 or x.shape[1:] != network.shape:
             raise UsageError(
                 f"give uint8 images of shape (N, {str(network.shape)[1:]},"
@@ -88,7 +92,8 @@ class Model:
             )
         if len(x) == 1 and network.depends_on_batch:
             raise UsageError(f"this model {_NEEDS_STATISTICS}")
-        return logits_of(self.method, x.clone(), task_id)
+        batches = Split(x, x).evaluation_batches()
+        return torch.cat([logits_of(self.method, part.clone(), task_id) for part, _ in batches])
 
     def classify(self, images: Any, task_id: int | None = None) -> list[str]:
         """The name of each image's class. In the domain scenario, of all that share its label."""
@@ -101,9 +106,24 @@ class Model:
             names = [" or ".join(dict.fromkeys(n)) for n in zip(*self.class_names, strict=True)]
         return [names[label] for label in labels]
 
+    def _as_pixels(self, images: Any) -> Any:
+        pictures = [images] if isinstance(images, Picture) else images
+        if hasattr(pictures, "__array__") and not hasattr(pictures, "index"):  # pandas has both
+            return images
+        if not (pictures := list(pictures)):
+            raise UsageError("give at least one image.")
+        if not all(isinstance(picture, Picture) for picture in pictures):
+            return images
+        if self._conversion is None:
+            raise UsageError(
+                f"this model does not know how {self._spec.dataset} prepared its images, so give"
+                " their pixels as a uint8 array."
+            )
+        shape = self.method.network.shape
+        return np.stack([self._conversion(each, shape) for each in pictures]).transpose(0, 3, 1, 2)
 
-def backbone_of(spec: RunSpec) -> Backbone:
-    found = registry.backbone(spec.backbone)
+
+def configured(found: registry.Found[Backbone], spec: RunSpec) -> Backbone:
     options = validate(found.cls.Options, section(spec.overrides, BACKBONE), spec.backbone)
     return instance(found, options)
 
@@ -129,8 +149,12 @@ def stored(model: Model) -> dict[str, Any]:
     }
 
 
-def save_model(model: Model, path: Path) -> None:
-    checkpoint.save(path, stored(model) | {"sample_logits": _sample_logits(model)})
+def save_model(model: Model, path: Path, conversion: Conversion | None) -> None:
+    extras = {
+        "sample_logits": _sample_logits(model),
+        "conversion": conversion and asdict(conversion),
+    }
+    checkpoint.save(path, stored(model) | extras)
 
 
 def _sample_logits(model: Model) -> Tensor:
@@ -153,11 +177,14 @@ def restore(model: Model, saved: dict[str, Any]) -> None:
 
 
 def load_model(
-    path: str | Path, method: str | Path | type[Method] | None = None, device: str = "cpu"
+    path: str | Path,
+    method: str | Path | type[Method] | None = None,
+    device: str = "cpu",
+    backbone: str | Path | type[Backbone] | None = None,
 ) -> Model:
     """Open what `--keep-model` kept, from the run's folder or the file itself.
 
-    A method that is not installed must be named again, since a model file runs no code.
+    A method or backbone that is not installed must be named again, since a model file runs no code.
     """
     path = Path(path).expanduser()
     file = RunFolder(path).model if path.is_dir() else path
@@ -168,11 +195,15 @@ def load_model(
     spec = RunSpec.model_validate(saved["spec"])
     if not (method or registry.METHODS.named(spec.method)):
         raise UsageError(f"{spec.method} is not installed. Give its file or class as `method`.")
+    if not (backbone or registry.BACKBONES.named(spec.backbone.partition("/")[0])):
+        raise UsageError(f"{spec.backbone} is not installed. Give its file or class as `backbone`.")
     own_code = spec.source_hash is not None
     found = registry.method(method or (spec.method if own_code else registry.built_in(spec.method)))
     plans = [TaskPlan(**plan) for plan in saved["plans"]]
     with machine.reproducible(target), blaming(f"{found.origin} cannot load {file}"):
-        model = Model(found.cls, spec, saved["shape"], plans, target)
+        network = configured(registry.backbone(backbone or spec.backbone), spec)
+        model = Model(found.cls, network, spec, saved["shape"], plans, target)
+        model._conversion = saved.get("conversion") and Conversion(**saved["conversion"])
         may_be_namesake = own_code and not (method or found.code)
         if may_be_namesake and not model.method.state.keys() <= saved["state"].keys():
             raise UsageError(f"another {spec.method} trained it. Give that file as `method`.")

@@ -55,8 +55,8 @@ def _without_ids(method: Method, splits: Sequence[Split]) -> Accuracies:
     everything = splits[0].joined(*splits[1:])
     order = torch.randperm(len(everything), generator=torch.Generator().manual_seed(0))
     order = order.to(everything.y.device)
-    batches = Split(order, order).evaluation_batches()
-    logits = torch.cat([logits_of(method, everything.x[rows], None) for rows, _ in batches])
+    batches = order.split([len(y) for _, y in everything.evaluation_batches()])
+    logits = torch.cat([logits_of(method, everything.x[rows], None) for rows in batches])
     if not logits.isfinite().all():
         raise RunError("`predict` gave logits that are not finite.")
 

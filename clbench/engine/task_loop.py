@@ -13,11 +13,11 @@ from clbench.core.files import set_aside
 from clbench.core.identity import RunSpec
 from clbench.core.monitor import Monitor, monitoring
 from clbench.core.randomness import seed_stream
-from clbench.core.results import Curve, Event, History, Matrix, RunResult, TaskCost
+from clbench.core.results import Curve, Event, History, Matrix, RunResult, TaskCost, now
 from clbench.core.settings import validate
 from clbench.data.benchmark import Images
 from clbench.engine import machine
-from clbench.engine.model import Model, learned, restore, stored
+from clbench.engine.model import Model, configured, learned, restore, stored
 from clbench.engine.scoring import accuracies
 from clbench.planning import registry
 from clbench.planning.jobs import Job
@@ -39,7 +39,9 @@ class Run:
         if not (self.spec.fingerprint and self.benchmark.use_copy(self.spec.fingerprint)):
             raise RunError("its data changed after the command began. Repeat the command.")
         self.plans = self.benchmark.plan(self.spec.seed)
-        self.model = Model(method, self.spec, self.benchmark.shape, self.plans, self.device)
+        backbone = configured(registry.backbone(job.backbone), self.spec)
+        shape = self.benchmark.shape
+        self.model = Model(method, backbone, self.spec, shape, self.plans, self.device)
         self.method = self.model.method
         self.history = History(hardware=machine.hardware(self.device))
         self._held_out: dict[int, tuple[Split, Split]] = {}  # validation and test
@@ -134,6 +136,7 @@ class Run:
             peak_gpu_mb=_peak([cost.peak_gpu_mb for cost in costs]),
             peak_ram_mb=_peak([cost.peak_ram_mb for cost in costs]),
             notes=self.method.notes(),
+            finished_at=now(),
             threads=torch.get_num_threads(),
             versions=machine.versions(),
         )

@@ -9,7 +9,7 @@ from clbench.api.backbone import Shape
 from clbench.core.errors import RunError, catching_exit, log
 from clbench.core.results import Event, RunResult
 from clbench.engine import machine
-from clbench.engine.model import backbone_of, save_model
+from clbench.engine.model import configured, save_model
 from clbench.engine.task_loop import Listener, Run
 from clbench.planning import registry
 from clbench.planning.devices import choose_device
@@ -69,14 +69,17 @@ def train(job: Job, listen: Listener, *, own_process: bool = False) -> RunResult
         result = run.result()
         if job.keep_model:
             run.make_independent_of_the_batch()
-            save_model(run.model, job.folder.model)
+            save_model(run.model, job.folder.model, run.benchmark.conversion())
     _store(job, result)
     return result
 
 
 def _require_as_planned(job: Job, shape: Shape, own_process: bool) -> None:
     spec = job.spec
-    weights = spec.weights_digest and backbone_of(spec).weights_digest(shape, download=True)
+    backbone = registry.backbone(job.backbone)
+    weights = spec.weights_digest and configured(backbone, spec).weights_digest(
+        shape, download=True
+    )
     if weights != spec.weights_digest:
         raise RunError(
             "its pretrained weights changed after the command began. Repeat the command."
@@ -84,7 +87,7 @@ def _require_as_planned(job: Job, shape: Shape, own_process: bool) -> None:
     # A class that was handed over in this process is the very one that was planned.
     if own_process or not isinstance(job.method, type):
         found = registry.method(job.method), registry.dataset(job.dataset)
-        if registry.source_hash(*found, registry.backbone(spec.backbone)) != spec.source_hash:
+        if registry.source_hash(*found, backbone) != spec.source_hash:
             raise RunError("its code changed after the command began. Repeat the command.")
 
 

@@ -56,7 +56,7 @@ def _kept(bits: Bits, i: int, threshold: int, last: int) -> bool:
     return bool(np.int32(bits[i] & MAGNITUDE) >= np.int32(threshold + (np.int64(i) > last)))
 
 
-@njit
+@njit()
 def _keep_block(
     out: Values, in_band: NDArray[np.uint8], weights: Floats, bits: Bits, low: int, high: int
 ) -> int:
@@ -65,7 +65,7 @@ def _keep_block(
         magnitude, weight = np.int32(bits[i] & MAGNITUDE), weights[i]
         out[i] = narrowed(weight if magnitude > high else np.float32(0), out)
         in_band[i] = (magnitude >= low) & (magnitude <= high)
-        above += magnitude > high
+        above += int(magnitude > high)
     return above
 
 

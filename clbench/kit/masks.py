@@ -38,10 +38,9 @@ def supermask(
 
     bf16: the result goes to a network that computes in bf16, so it may save the conversion.
     """
-    masked: Tensor
     if _fused(weight):
         dtype = torch.bfloat16 if bf16 else weight.dtype
-        masked = _FusedSupermask.apply(weight, scores, k, frozen, dtype)
+        masked: Tensor = _FusedSupermask.apply(weight, scores, k, frozen, dtype)
     else:
         masked = _Supermask.apply(weight, scores, k, frozen)
     return masked

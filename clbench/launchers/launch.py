@@ -21,6 +21,7 @@ from clbench.planning.jobs import Job
 from clbench.planning.request import RunOptions
 from clbench.planning.setups import Setup
 from clbench.storage.locks import WHOLE_FOLDER, is_locked, living_command, lock
+from clbench.storage.runs import keep_sources
 
 
 def require_launchable(setups: Sequence[Setup], request: RunOptions, *, isolate: bool) -> None:
@@ -31,7 +32,7 @@ def require_launchable(setups: Sequence[Setup], request: RunOptions, *, isolate:
     if request.launcher == "slurm":
         slurm.require()
     if request.launcher == "slurm" or isolate or len(slots) > 1:
-        for given in {f.reference for s in setups for f in (s.method, s.testbed.dataset)}:
+        for given in {f.reference for s in setups for f in s.plugins}:
             if isinstance(given, type) and not _is_importable(given, request):
                 raise UsageError(
                     f"another process cannot import {given.__name__}. Define it in a module,"
@@ -79,6 +80,7 @@ def launch(
     try:
         for job in {job.spec.group: job for job in missing}.values():
             _require_usable_network(job)
+            keep_sources(job.folder.out, job.spec, job.sources)
         with Progress(missing) as show:
             if request.launcher == "slurm":
                 _on_slurm(missing, request, observe)

@@ -9,7 +9,7 @@ from filelock import Timeout
 
 from clbench.core.errors import DamagedFile, describe, log
 from clbench.core.files import set_aside, write_text
-from clbench.core.results import Event
+from clbench.core.results import Event, now
 from clbench.engine import machine
 from clbench.engine.task_loop import Listener
 from clbench.engine.training import train
@@ -36,6 +36,7 @@ def attempt(job: Job, listen: Listener, *, wait: bool, own_process: bool) -> Eve
                 set_aside(job.folder.result, damage)
             if job.is_done:
                 return {"kind": "skipped"}
+            job.folder.mark_unfinished(job.spec, started_at=now())
             if job.tensorboard:
                 listen = stack.enter_context(tensorboard_log(job.folder.tensorboard, listen))
             with debuggable(listen):

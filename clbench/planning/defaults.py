@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from clbench.api.backbone import Outline
+from clbench.api.backbone import Backbone, Outline
 from clbench.api.training import FAST, PRETRAINED_RATES, Training
 from clbench.core.errors import UsageError
 from clbench.core.settings import Assignment, Preset, Resolved, Settings, resolve
 from clbench.data.benchmark import Benchmark
-from clbench.data.folder import FolderOptions
+from clbench.data.own_files import FileOptions
 from clbench.planning.registry import Found
 from clbench.planning.request import RunOptions
 
 _BENCHMARK, _SCENARIO, _NO_VALIDATION = "the benchmark", "the scenario", "no validation data"
+_LARGE_IMAGES, _LARGEST_SMALL_SIDE, _BATCH_OF_LARGE_IMAGES = "large images", 96, 16
 
 
 def from_presets(
@@ -50,18 +51,24 @@ def from_presets(
 
 
 def for_backbone(
-    benchmark: type[Benchmark[Any]], outline: Outline, scenario: str
+    backbone: type[Backbone], benchmark: Benchmark[Any], outline: Outline, scenario: str
 ) -> list[Assignment]:
-    if not outline.has_batch_norm:
-        return []
-    if scenario != "task":
-        return [Assignment("norm", "per_task", _SCENARIO)]
-    return [Assignment("norm", benchmark.norm, _BENCHMARK)]
+    suited = backbone.options_for(benchmark.shape) if _is_large(benchmark) else {}
+    assignments = [Assignment(key, value, _LARGE_IMAGES) for key, value in suited.items()]
+    if outline.has_batch_norm and scenario != "task":
+        assignments.append(Assignment("norm", "per_task", _SCENARIO))
+    elif outline.has_batch_norm:
+        assignments.append(Assignment("norm", type(benchmark).norm, _BENCHMARK))
+    return assignments
+
+
+def _is_large(benchmark: Benchmark[Any]) -> bool:
+    return min(benchmark.shape[1:]) > _LARGEST_SMALL_SIDE
 
 
 def for_data(benchmark: type[Benchmark[Any]], outline: Outline) -> list[Assignment]:
     """A folder's images are imported at the size at which the backbone takes them."""
-    if not (outline.size and issubclass(benchmark.Options, FolderOptions)):
+    if not (outline.size and issubclass(benchmark.Options, FileOptions)):
         return []
     return [Assignment("image_size", min(max(*outline.size, 16), 1024), "the backbone")]
 
@@ -83,6 +90,8 @@ def method_options(
     given = {assignment.key for assignment in assignments if assignment.by_user}
     tie_break = Assignment("tie_break", benchmark.tie_break, _BENCHMARK)
     weakest = [tie_break] if options.monitor == "accuracy" else []
+    if _is_large(benchmark):
+        weakest.append(Assignment("batch_size", _BATCH_OF_LARGE_IMAGES, _LARGE_IMAGES))
     needed = []
     if scenario != "task":  # the epoch that is best on the new task alone has forgotten the old
         needed.append(Assignment("keep", "last", _SCENARIO))

@@ -1,15 +1,16 @@
 """Turning setups into jobs: one for each seed, with the identity of its run."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from clbench.core.errors import blaming
 from clbench.core.identity import NUMERICS_VERSION, NUMERICS_VERSION_WITH_STATISTICS, RunSpec
+from clbench.core.provenance import files_behind
 from clbench.planning.devices import place
-from clbench.planning.registry import Reference, source_hash
+from clbench.planning.registry import Found, Reference, source_hash
 from clbench.planning.request import cache_folder
 from clbench.planning.setups import Setup, Testbed, instance
 from clbench.storage.runs import RunFolder
@@ -26,7 +27,9 @@ class Job:
     folder: RunFolder
     method: Reference
     dataset: Reference
+    backbone: Reference
     paths: dict[str, str]
+    sources: dict[str, str] = field(repr=False)  # the texts of the user's code, by their place
     cache: Path
     device: str
     threads: int | None
@@ -70,6 +73,11 @@ def _jobs(setup: Setup, fingerprint: str | None, weights_digest: str | None) -> 
     (device, *_), threads = place(request)
     settings = setup.values()
     has_statistics = testbed.outline.has_batch_norm and settings["backbone.norm"] == "per_task"
+    plugins: dict[str, Found[Any]]
+    plugins = {"methods": setup.method, "dataset": testbed.dataset, "backbone": testbed.backbone}
+    unpackaged = [found for found in (testbed.dataset, testbed.backbone) if found.is_file]
+    if isinstance(testbed.backbone.reference, type):
+        unpackaged.append(testbed.backbone)
     first = RunSpec(
         method=setup.method.name,
         dataset=testbed.dataset.name,
@@ -87,10 +95,15 @@ def _jobs(setup: Setup, fingerprint: str | None, weights_digest: str | None) -> 
         method_version=method.version,
         dataset_version=testbed.dataset.cls.version,
         numerics_version=NUMERICS_VERSION_WITH_STATISTICS if has_statistics else NUMERICS_VERSION,
-        source_hash=source_hash(setup.method, testbed.dataset, testbed.backbone),
+        source_hash=source_hash(*plugins.values()),
+        testbed_hash=source_hash(*unpackaged),
     )
-    references = {"methods": setup.method.reference, "dataset": testbed.dataset.reference}
-    paths = {option: path for option, given in references.items() if (path := _path(given))}
+    paths = {option: path for option, found in plugins.items() if (path := _path(found.reference))}
+    sources = {
+        f"{option}/{name}": text
+        for option, found in plugins.items()
+        for name, text in files_behind(found.cls).items()
+    }
     return [
         Job(
             spec=spec,
@@ -99,7 +112,9 @@ def _jobs(setup: Setup, fingerprint: str | None, weights_digest: str | None) -> 
             folder=RunFolder.of(request.out.absolute(), spec),
             method=setup.method.reference,
             dataset=testbed.dataset.reference,
+            backbone=testbed.backbone.reference,
             paths=paths,
+            sources=sources,
             cache=cache_folder(request.data_dir),
             device=device,
             threads=threads,

@@ -1,5 +1,6 @@
 """Finding methods, datasets and backbones by name, in entry points and in users' files."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,6 +21,8 @@ from clbench.core.results import Traits
 from clbench.core.settings import Preset, Settings
 from clbench.data.benchmark import Benchmark
 from clbench.data.folder import image_folder
+from clbench.data.image_list import SUFFIXES, image_list
+from clbench.data.memory import MemoryBenchmark
 from clbench.planning.plugin_files import import_file
 
 BUILT_IN = "clbench"
@@ -37,6 +40,10 @@ class Found(Generic[T]):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "code", code_behind(self.cls))
+
+    @property
+    def is_file(self) -> bool:
+        return bool(re.search(r"\.py:\w+$", str(self.reference), re.IGNORECASE))
 
 
 def source_hash(*plugins: Found[Any]) -> str | None:
@@ -89,6 +96,43 @@ class Registry(Generic[T]):
             raise clash(self.kind, point.name, origin(point), origin(others[0]))
         return self.load(point)
 
+    def own(self, reference: Reference | Path) -> Found[T] | None:
+        """The class that the user gave, as itself or as FILE.py[:Class]. None for a name."""
+        if isinstance(reference, type):
+            return Found(_snake(reference), self.checked(reference), reference, repr(reference))
+        if file := re.fullmatch(r"(.+\.py)(?::(\w+))?", str(reference), re.IGNORECASE):
+            return self._in_file(Path(file[1]).expanduser().resolve(), file[2])
+        if Path(f"{reference}.py").is_file() and not self.named(str(reference)):
+            raise UsageError(
+                f"unknown {self.kind} {str(reference)!r}. Did you mean {reference}.py?"
+            )
+        return None
+
+    def _in_file(self, path: Path, wanted: str | None) -> Found[T]:
+        module = import_file(path)
+        classes = {
+            name: cls
+            for name, cls in vars(module).items()
+            if isinstance(cls, type) and issubclass(cls, self.base)
+        }
+        defined = {
+            cls.__name__: cls for cls in classes.values() if cls.__module__ == module.__name__
+        }
+        # `from_tensors` makes a class, which the file then names.
+        defined |= {name: cls for name, cls in classes.items() if MemoryBenchmark in cls.__bases__}
+        if not defined:
+            raise UsageError(f"{path} defines no subclass of clbench's {self.base.__name__}.")
+        if wanted is None and len(defined) > 1:
+            raise UsageError(
+                f"{path} defines {', '.join(defined)}. Name one, as {path.name}:CLASS."
+            )
+        if wanted is not None and wanted not in defined:
+            raise unknown(f"class in {path.name}", wanted, defined)
+        wanted = wanted or next(iter(defined))
+        cls = self.checked(defined[wanted])
+        name = path.stem.lower() if len(defined) == 1 else _snake(cls)
+        return Found(name, cls, f"{path}:{wanted}", str(path))
+
     def aliases(self, name: str) -> list[str]:
         with suppress(UsageError):
             found = [self.load(point).cls for point in self.named(name)]
@@ -122,16 +166,10 @@ BACKBONES = Registry("backbone", Backbone)
 
 
 def method(reference: Reference | Path) -> Found[Method]:
-    if isinstance(reference, type):
-        found = Found(_snake(reference), METHODS.checked(reference), reference, repr(reference))
-    elif file := re.fullmatch(r"(.+\.py)(?::(\w+))?", str(reference), re.IGNORECASE):
-        found = _method_in_file(Path(file[1]).expanduser().resolve(), file[2])
-    elif Path(f"{reference}.py").is_file() and not METHODS.named(str(reference)):
-        raise UsageError(f"unknown method {str(reference)!r}. Did you mean {reference}.py?")
-    else:
-        return METHODS.get(str(reference))
-    require_free_name(found.name, found.origin, found.cls)
-    return found
+    if found := METHODS.own(reference):
+        require_free_name(found.name, found.origin, found.cls)
+        return found
+    return METHODS.get(str(reference))
 
 
 def require_free_name(name: str, source: str, cls: type | None = None) -> None:
@@ -153,26 +191,32 @@ def built_in(name: str) -> str:
 
 def dataset(reference: Reference | Path) -> Found[Benchmark[Any]]:
     """A registered name wins over a folder of that name, which `./NAME` reaches."""
-    if isinstance(reference, type):
-        name = getattr(reference, "name", _snake(reference))
-        return Found(name, DATASETS.checked(reference), reference, repr(reference))
+    is_folder = not isinstance(reference, type) and Path(reference).expanduser().is_dir()
+    if not is_folder and (found := DATASETS.own(reference)):
+        return replace(found, name=getattr(found.cls, "name", found.name))
+    assert not isinstance(reference, type)
     path = Path(reference).expanduser()
+    if not is_folder and path.suffix.lower() in SUFFIXES:
+        path = Path(os.path.abspath(path))  # noqa: PTH100 (its images are beside a link to it)
+        return Found(path.stem, image_list(path), str(path), str(path))
     if isinstance(reference, str) and path.name == reference:
         try:
             return DATASETS.get(reference)
         except UsageError:
-            if DATASETS.named(reference) or not path.is_dir():
+            if DATASETS.named(reference) or not path.exists():
                 raise
     path = path.resolve()
     return Found(path.name, image_folder(path), str(path), str(path))
 
 
-def backbone(name: str) -> Found[Backbone]:
-    family, _, variant = name.partition("/")
+def backbone(reference: Reference | Path) -> Found[Backbone]:
+    if found := BACKBONES.own(reference):
+        return found
+    family, _, variant = str(reference).partition("/")
     found = BACKBONES.get(family)
     if found.cls.family != bool(variant):
         form = f"{found.name}/NAME" if found.cls.family else found.name
-        raise UsageError(f"write the backbone {name!r} as {form}.")
+        raise UsageError(f"write the backbone {reference!r} as {form}.")
     name = f"{found.name}/{variant.lower()}".rstrip("/")
     return Found(name, found.cls, name, found.origin)
 
@@ -189,24 +233,6 @@ def origin(point: EntryPoint) -> str:
 @cache
 def points_of(group: str) -> list[EntryPoint]:
     return sorted(entry_points(group=group), key=lambda point: point.name)
-
-
-def _method_in_file(path: Path, wanted: str | None) -> Found[Method]:
-    module = import_file(path)
-    defined = {
-        cls.__name__: cls
-        for cls in vars(module).values()
-        if isinstance(cls, type) and issubclass(cls, Method) and cls.__module__ == module.__name__
-    }
-    if not defined:
-        raise UsageError(f"{path} defines no subclass of clbench.Method.")
-    if wanted is None and len(defined) > 1:
-        raise UsageError(f"{path} defines {', '.join(defined)}. Name one, as {path.name}:CLASS.")
-    if wanted is not None and wanted not in defined:
-        raise unknown(f"class in {path.name}", wanted, defined)
-    cls = METHODS.checked(defined[wanted or next(iter(defined))])
-    name = path.stem.lower() if len(defined) == 1 else _snake(cls)
-    return Found(name, cls, f"{path}:{cls.__name__}", str(path))
 
 
 def _snake(cls: type) -> str:

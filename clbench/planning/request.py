@@ -2,17 +2,25 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from importlib.metadata import distribution
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_cache_path
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PrivateAttr,
+    TypeAdapter,
+    ValidationError,
+)
 
 from clbench.core.errors import UsageError
 from clbench.core.files import read_toml, require_format
-from clbench.core.identity import Scenario
+from clbench.core.identity import Chosen, Scenario
 from clbench.core.settings import Assignment, Settings, listed, option, validate
+from clbench.core.shipped import shipped
 
 CONFIG_FORMAT = 1
 FIRST_TUNING_SEED = 100  # past those that `run` reports
@@ -27,6 +35,23 @@ def _names(value: Any) -> Any:
     if not all(isinstance(name, str | Path | type) for name in names or ()):
         raise ValueError("give names, paths or classes")
     return names
+
+
+def _reference(value: Any) -> Any:
+    if not isinstance(value, str | Path | type | None):
+        raise ValueError("give a name, a path or a class")
+    return value
+
+
+def _chosen(value: Any) -> Any:
+    try:
+        parts = listed(value.strip("[] ") if isinstance(value, str) else value)
+        tasks = sorted(set(TypeAdapter(list[NonNegativeInt]).validate_python(parts)))
+    except ValidationError:
+        tasks = []
+    if not tasks:
+        raise ValueError("give a task's number from 0, or several with commas")
+    return tasks[0] if len(tasks) == 1 else tuple(tasks)
 
 
 def _lower(value: Any) -> Any:
@@ -55,12 +80,8 @@ Names = Annotated[tuple[Any, ...], BeforeValidator(_names), Field(min_length=1)]
 Seeds = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**32)], ...], Field(min_length=1)]
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
 Table = Annotated[dict[str, Any], BeforeValidator(_assigned)]
+ChosenTasks = Annotated[Chosen, BeforeValidator(_chosen)]
 Lower = BeforeValidator(_lower)
-
-
-def shipped(name: str) -> Any:
-    """A default that names a built-in method or dataset, and so comes with them."""
-    return distribution("clbench").entry_points.select(group="clbench.defaults")[name].load()
 
 
 def cache_folder(given: str | Path | None = None) -> Path:
@@ -71,7 +92,7 @@ def cache_folder(given: str | Path | None = None) -> Path:
 class RunOptions(Settings):
     methods: Names = option(shipped("methods"), "Comma-separated names, all, or FILE.py[:Class].")
     dataset: Names = option(
-        shipped("dataset"), "Comma-separated names, or the path of an image folder."
+        shipped("dataset"), "Comma-separated names, an image folder, FILE.csv, or FILE.py[:Class]."
     )
     scenario: Annotated[Scenario, Lower] = option(
         "task",
@@ -85,13 +106,19 @@ class RunOptions(Settings):
     protocol: Annotated[Literal["paper", "fast"], Lower] = option(
         "paper", "paper: the published schedules. fast: 10 epochs a task for every method."
     )
-    backbone: str | None = option(None, "A built-in name or timm/NAME, for the benchmark's own.")
+    backbone: Annotated[Any, BeforeValidator(_reference)] = option(
+        None, "A built-in name, timm/NAME or FILE.py[:Class], in place of the benchmark's own."
+    )
     set: Table = option(
-        {}, "KEY=VALUE, repeatable: epochs=5, METHOD.lr=0.1, data.tasks=4, backbone.norm=batch."
+        {},
+        "KEY=VALUE, repeatable: epochs=5, METHOD.lr=0.1, data.tasks=4, backbone.norm=batch."
+        " KEY=A,B,C makes a run for each value.",
     )
     config: Folder | None = option(None, "A TOML file with any of these options.")
     tasks: int | None = option(None, "Stop after the first K tasks.", ge=1)
-    chosen_task: int = option(0, "The task t_c whose backward transfer counts, from 0.", ge=0)
+    chosen_task: ChosenTasks = option(
+        0, "The task t_c whose backward transfer counts, from 0, or several, as 0,1."
+    )
     device: Annotated[str, Lower] = option(
         "auto", "cpu, cuda, or GPUs to share out, as cuda:0,cuda:1. auto takes CUDA if present."
     )

@@ -1,5 +1,6 @@
 """Resolving a request into setups: each one method on one benchmark and backbone."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,9 +11,9 @@ from typing import Any
 from clbench.api.backbone import Backbone, Outline, Shape
 from clbench.api.method import Method
 from clbench.core.errors import UsageError, blaming, log, unknown
-from clbench.core.identity import grouped
+from clbench.core.identity import chosen_tasks, grouped, spelled
 from clbench.core.names import match, spelling
-from clbench.core.settings import Assignment, Resolved, Settings, resolve, takes
+from clbench.core.settings import Assignment, Resolved, Settings, listed, resolve, takes
 from clbench.data.benchmark import Benchmark
 from clbench.planning import defaults, registry
 from clbench.planning.registry import Found
@@ -55,6 +56,10 @@ class Setup:
         """By how their keys start in `--set`."""
         data, network = self.testbed.data_options, self.testbed.backbone_options
         return {"": self.options, f"{DATA}.": data, f"{BACKBONE}.": network}
+
+    @property
+    def plugins(self) -> tuple[Found[Any], ...]:
+        return self.method, self.testbed.dataset, self.testbed.backbone
 
     @property
     def tasks(self) -> int:
@@ -100,9 +105,9 @@ def setups(request: RunOptions, *, skip_misfits: bool = False) -> list[Setup]:
     A method that does not fit the scenario is refused if it was named, and else left out with a
     warning. With `skip_misfits`, it is left out silently.
     """
-    listed = [None if _is_all(each) else registry.method(each) for each in request.methods]
-    named = {spelling(method.name) for method in listed if method}
-    methods = _distinct("method", _with_all(listed, named))
+    asked = [None if _is_all(each) else registry.method(each) for each in request.methods]
+    named = {spelling(method.name) for method in asked if method}
+    methods = _distinct("method", _with_all(asked, named))
     datasets = _distinct("dataset", map(registry.dataset, request.dataset))
     for name in request.dataset:
         is_bare = isinstance(name, str) and Path(name).name == name
@@ -129,7 +134,7 @@ def setups(request: RunOptions, *, skip_misfits: bool = False) -> list[Setup]:
     found, misfits = [], {}
     for testbed, method in product(testbeds, methods):
         is_named = spelling(method.name) in named
-        if lack := _unfit_for(method.cls, request.scenario, testbed):
+        if lack := _unfit_for(method.cls, request, testbed):
             if skip_misfits:
                 continue
             if is_named:
@@ -146,9 +151,12 @@ def setups(request: RunOptions, *, skip_misfits: bool = False) -> list[Setup]:
     return found
 
 
-def _unfit_for(method: type[Method], scenario: str, testbed: Testbed) -> str | None:
-    if scenario not in method.scenarios:
-        return f"the {scenario} scenario"
+def _unfit_for(method: type[Method], request: RunOptions, testbed: Testbed) -> str | None:
+    if request.scenario not in method.scenarios:
+        return f"the {request.scenario} scenario"
+    needs_one_chosen = method.traits.uses_chosen_task and not method.takes_several_chosen_tasks
+    if needs_one_chosen and len(chosen_tasks(request.chosen_task)) > 1:
+        return "several chosen tasks"
     takes_one_head = method.takes_shared_head or "domain" in method.scenarios
     if dict(testbed.backbone_options.options)["shared_head"] and not takes_one_head:
         return "a shared head"
@@ -187,7 +195,7 @@ def _testbed(
         raise UsageError(f"{cache} has no copy of {dataset.name} with that fingerprint.")
     _require_tasks(request, dataset.name, benchmark.task_count)
     network_options = resolved(
-        backbone, defaults.for_backbone(dataset.cls, outline, request.scenario)
+        backbone, defaults.for_backbone(backbone.cls, benchmark, outline, request.scenario)
     )
     _require_scenario(request.scenario, dict(network_options.options), outline)
     return Testbed(dataset, backbone, data, network_options, benchmark, outline)
@@ -214,9 +222,9 @@ def _require_tasks(request: RunOptions, dataset: str, count: int) -> None:
     tasks = request.tasks or count
     if tasks > count:
         raise UsageError(f"--tasks {tasks} is too many: {dataset} has {count}.")
-    if request.chosen_task >= tasks:
+    if max(chosen_tasks(request.chosen_task)) >= tasks:
         raise UsageError(
-            f"--chosen-task {request.chosen_task} is past the end:"
+            f"--chosen-task {spelled(request.chosen_task)} is past the end:"
             f" these runs of {dataset} have tasks 0 to {tasks - 1}."
         )
 
@@ -245,9 +253,9 @@ def _is_all(reference: Any) -> bool:
     return str(reference).lower() == "all"
 
 
-def _with_all(listed: Sequence[Found[Method] | None], named: set[str]) -> Iterator[Found[Method]]:
+def _with_all(asked: Sequence[Found[Method] | None], named: set[str]) -> Iterator[Found[Method]]:
     """None stands for `all`. A method that is also named takes the place of the registered one."""
-    for method in listed:
+    for method in asked:
         if method:
             yield method
         else:
@@ -282,8 +290,12 @@ def _addressed(
 
 
 def _alternatives(assignment: Assignment, schema: type[Settings]) -> list[Assignment]:
-    """A list is a sweep, unless the option takes it whole and takes none of its items."""
+    """A list, or text with commas, is a sweep, unless the option takes only the whole of it."""
     key, values = assignment.key, assignment.value
+    if isinstance(values, str) and re.match(r"[^\[]+,", values) and not takes(schema, key, values):
+        if re.search(r"\d,0\d", values):
+            raise UsageError(f"{key}={values} is unclear. Commas separate the values of a sweep.")
+        values = listed(values)
     if not isinstance(values, list):
         return [assignment]
     if not values:

@@ -1,73 +1,30 @@
 """Our results beside a paper's."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
-from clbench.core.identity import RunSpec, grouped, variants_by_group
+from clbench.core.identity import grouped, variants_by_group
 from clbench.core.results import RunResult
-from clbench.core.text import counted, labelled
+from clbench.core.text import counted, some
 from clbench.reporting.grids import Cell, Grid, row_cell, spread
-from clbench.reporting.metrics import Metric
+from clbench.reporting.naming import Naming
 from clbench.reporting.notes import SHARED_MEANS
 from clbench.reporting.records import Record
-from clbench.reporting.report import Report
-from clbench.reporting.significance import Summary
-from clbench.reporting.tables import Row
+from clbench.reporting.report import Keys, Report, Shown
+from clbench.reporting.tables import Row, Table
+from clbench.reporting.targets import LARGEST, LEAST_TOLERANCE, NOTHING, Target
 from clbench.storage.runs import Unfinished
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from clbench.planning.papers import Paper
-    from clbench.reporting.figures import Plot
+    from clbench.reporting.figures.canvas import Plot
 
-LARGEST = "the largest"
-_LEAST_TOLERANCE = 1.5  # points
-_NOTHING = Summary(None, None)
-
-
-@dataclass(frozen=True)
-class Target:
-    """A cell of the paper, the runs that stand for it and, once they are found, their row."""
-
-    experiment: str
-    label: str
-    metric: Metric
-    chosen_task: int
-    specs: list[RunSpec]
-    published: Summary
-    rivals: int  # the methods of its cell, the largest of whose costs the paper gives
-    departures: list[str]  # why it cannot be compared with the paper
-    note: str
-    row: Row | None = None
-    largest: float | None = None  # of our rivals' figures
-
-    @property
-    def seeds(self) -> int | None:
-        return len(self.row.values(self.metric)) or None if self.row else None
-
-    @property
-    def ours(self) -> Summary:
-        return self.row.summary(self.metric) if self.row else _NOTHING
-
-    @property
-    def relative(self) -> float | None:
-        mean = self.ours.mean
-        return mean / self.largest if mean is not None and self.largest else None
-
-    @property
-    def difference(self) -> float | None:
-        if self.departures or self.ours.mean is None or self.published.mean is None:
-            return None
-        return self.ours.mean - self.published.mean
-
-    @property
-    def is_close(self) -> bool | None:
-        if self.difference is None or self.metric.unit != "%":
-            return None
-        return abs(self.difference) <= max(_LEAST_TOLERANCE, 2 * (self.published.std or 0))
+_NOT_COMPARABLE = "Not comparable with the paper"
 
 
 class Reproduction(Report):
@@ -115,9 +72,9 @@ class Reproduction(Report):
         hardware = self._paper.experiments[lines[0].experiment].hardware
         if not hardware:
             return lines
-        ran = [line for line in lines if line.row and line.ours.mean is not None]
+        ran = [line for line in lines if line.rivals and line.ours.mean is not None]
         rows = [line.row for line in ran if line.row]
-        reasons = {why: True for line in lines for why in line.departures} | {
+        reasons = {why: True for line in lines if line.rivals for why in line.departures} | {
             f"hardware other than an {hardware}": any(hardware not in r.hardware for r in rows),
             "only some of the methods": 0 < len({r.first.method for r in rows}) < lines[0].rivals,
             "a shared device": any(row.is_inflated(lines[0].metric) for row in rows),
@@ -125,8 +82,8 @@ class Reproduction(Report):
         top = max(ran, key=lambda line: line.ours.mean or 0, default=lines[0])
         unlike = [why for why, holds in reasons.items() if holds]
         return [
-            *(replace(line, published=_NOTHING, largest=top.ours.mean) for line in lines),
-            replace(top, label=LARGEST, departures=unlike, largest=top.ours.mean),
+            *(replace(line, published=NOTHING, largest=top.ours.mean) for line in lines),
+            replace(top, method=LARGEST, variant="", departures=unlike, largest=top.ours.mean),
         ]
 
     def _summary(self) -> Iterator[Record]:
@@ -156,43 +113,90 @@ class Reproduction(Report):
         usual = [] if format == "latex" else super()._usual_metrics(format, scenario)
         return [*(target.metric.key for target in self._targets), *usual]
 
-    def _grids(self, shown: Mapping[str, list[Metric]], side_by_side: bool) -> list[Grid]:
-        return [*map(self._grid, self._lines), *super()._grids(shown, side_by_side)]
+    def _labels(self) -> set[str]:
+        lines = [line for lines in self._lines for line in lines]
+        names = {name for line in lines for name in (line.method, line.specs[0].dataset)}
+        return super()._labels() | names | {line.label for line in lines}
 
-    def _grid(self, lines: Sequence[Target]) -> Grid:
+    def _grids(
+        self, tables: list[Table], naming: Naming, shown: Shown, format: str, columns: str | None
+    ) -> list[Grid]:
+        by_table = [*map(_tabled, self._lines)]
+        if format == "html":
+            by_table.sort(key=lambda lines: -sum(line.ours.mean is not None for line in lines))
+        if columns == "metrics":
+            own, usual = [self._by_method(lines, naming) for lines in by_table], []
+        else:
+            own = [self._by_cell(lines, naming) for lines in by_table]
+            usual = super()._grids(tables, naming, shown, format, columns)
+        # LaTeX's tables float apart, so each needs its own notes.
+        return [*(own if format == "latex" else _without_repeated_notes(own)), *usual]
+
+    def _by_cell(self, lines: Sequence[Target], naming: Naming) -> Grid:
+        """A line for each of the paper's cells."""
+        cells = [_cells(line, naming) for line in lines]
+        notes = [*_not_comparable(lines, naming)]
+        if verdicts := [line.is_close for line in lines if line.is_close is not None]:
+            notes.append(
+                f"Close: {sum(verdicts)} of {len(verdicts)} lie within the larger of"
+                f" {LEAST_TOLERANCE} points and two published deviations."
+            )
+        body = [[*each.values()] for each in cells]
+        return self._grid(lines, naming, [*cells[0]], body, notes)
+
+    def _by_method(self, lines: Sequence[Target], naming: Naming) -> Grid:
+        """As the paper has it: a line for each method, and for each metric ours and the paper's."""
+        by_label = grouped(lines, lambda line: line.label)
+        seeds = [max(line.seeds or 0 for line in own) for own in by_label.values()]
+        columns = {
+            "Method": [Cell(own[0].name(naming)) for own in by_label.values()],
+            "Seeds": [Cell(str(count), count) if count else Cell("") for count in seeds],
+        }
+        for metric, alike in grouped(lines, lambda line: line.metric).items():
+            found = {line.label: line for line in alike}
+            rows = [line.row for line in alike if line.row]
+            ranks = Table(rows, alike[0].chosen_task, None, "").leaders(metric)
+            ours = {k: row_cell(t.row, metric, ranks.get(t.row)) for k, t in found.items() if t.row}
+            theirs = {label: spread(metric, line.published) for label, line in found.items()}
+            for title, cells in ((metric.title, ours), (f"Published {metric.title}", theirs)):
+                columns[title] = [cells.get(label, Cell("")) for label in by_label]
+        body = [[*line] for line in zip(*columns.values(), strict=True)]
+        grid = self._grid(lines, naming, [*columns], body, [*_not_comparable(lines, naming)])
+        if len({*seeds}) == 1 and seeds[0]:
+            return replace(grid, title=f"{grid.title}, {counted(seeds[0], 'seed')}")
+        return grid
+
+    def _grid(
+        self,
+        lines: Sequence[Target],
+        naming: Naming,
+        header: list[str],
+        body: list[list[Cell]],
+        notes: list[str],
+    ) -> Grid:
         paper, spec = self._paper, lines[0].specs[0]
         experiment, dataset = (
             paper.experiments[lines[0].experiment],
             paper.datasets.get(spec.dataset),
         )
-        if _has_several_chosen_tasks(lines):  # the figure shows the other methods
-            lines = [line for line in lines if line.specs[0].chosen_task is not None] or lines
-        columns = [_cells(line) for line in lines]
-        header = [name for name in columns[0] if name != "Relative" or lines[-1].label == LARGEST]
-        reasons = dict.fromkeys(reason for line in lines for reason in line.departures)
-        notes = [f"Not comparable with the paper: {', '.join(reasons)}."] if reasons else []
-        if verdicts := [line.is_close for line in lines if line.is_close is not None]:
-            notes.append(
-                f"Close: {sum(verdicts)} of {len(verdicts)} lie within the larger of"
-                f" {_LEAST_TOLERANCE} points and two published deviations."
-            )
-        else:
-            header.remove("Close")
-        notes += self._about_gaps(lines)
+        notes = [*notes, *self._about_gaps(lines)]
         if dataset and dataset.options.get("backbone", spec.backbone) == spec.backbone:
             notes.append(dataset.note)
         if any(line.published.mean is not None for line in lines):
             notes += [*(line.note for line in lines), experiment.note, paper.note]
         notes.append(f"Published: {paper.citation}.")
         title = (
-            f"{experiment.title} on {spec.benchmark}: {spec.protocol} protocol, {spec.backbone}, "
-            f"{counted(spec.tasks, 'task')}"
+            f"{experiment.title} on {naming.benchmark(spec)}: {spec.protocol} protocol,"
+            f" {spec.backbone}, {counted(spec.tasks, 'task')}"
         )
-        body = [[cells[name] for name in header] for cells in columns]
-        return Grid(title, header, body, [note for note in dict.fromkeys(notes) if note])
+        notes = [note for note in dict.fromkeys(notes) if note]
+        key = f"{lines[0].experiment}-{spec.benchmark}"
+        return Grid(title, header, body, notes, key=key).without_empty_columns()
 
     def _about_gaps(self, lines: Sequence[Target]) -> Iterator[str]:
-        if any(line.ours.mean is None for line in lines):
+        if all(line.ours.mean is None for line in lines):
+            yield "We have no run of these."
+        elif any(line.ours.mean is None for line in lines):
             yield "Ours is empty where it was not run, or a run has no such value."
         if any(line.row and line.row.is_inflated(line.metric) for line in lines):
             yield SHARED_MEANS
@@ -204,21 +208,27 @@ class Reproduction(Report):
                 f"these methods ({'; '.join(kinds)}). Give their options to see them here."
             )
 
-    def _plots(self) -> list[tuple[str, list["Plot"]]]:
-        from clbench.reporting.comparison_figures import chosen_tasks, relative_costs
-        from clbench.reporting.figures import Styles
+    def _plots(
+        self, tables: list[Table], naming: Naming, metrics: Keys
+    ) -> list[tuple[str, list["Plot"]]]:
+        from clbench.reporting.figures import papers
 
         plots = []
         for lines in self._lines:
-            ran = [line for line in lines if line.row and line.label != LARGEST]
+            ran = [_named(line, naming) for line in lines if line.row and line.method != LARGEST]
             name = f"{lines[0].experiment}-{lines[0].specs[0].dataset}"
-            styles = Styles(line.row for line in ran if line.row)
-            if ran and _has_several_chosen_tasks(lines):
-                plots.append(chosen_tasks(name, ran, styles))
-            if any(line.largest for line in ran):
-                plots.append(relative_costs(name, ran, styles))
-        own = [("The paper's figures, from our runs", plots)] if plots else []
-        return own + super()._plots()
+            if _has_several_chosen_tasks(lines):
+                plots.append(papers.by_chosen_task(name, ran, naming))
+            plots.append(papers.relative_costs(name, ran, naming))
+        groups = [("The paper's figures, from our runs", [*filter(None, plots)])]
+        for table, (title, usual) in zip(
+            tables, super()._plots(tables, naming, metrics), strict=True
+        ):
+            one_point: tuple[str, ...] = ("-time", "-memory") if len(table.rows) == 1 else ()
+            one_point += ("-accuracy", "-matrix") if table.first.tasks == 1 else ()
+            one_point += ("-detector",) if table.first.tasks <= 2 else ()
+            groups.append((title, [plot for plot in usual if not plot.name.endswith(one_point)]))
+        return [(title, plots) for title, plots in groups if plots]
 
 
 def _with_rows(target: Target, stored: dict[str, list[RunResult]]) -> list[Target]:
@@ -229,27 +239,59 @@ def _with_rows(target: Target, stored: dict[str, list[RunResult]]) -> list[Targe
         Row(alike, target.chosen_task, variants[group])
         for group, alike in grouped(runs, lambda run: run.group).items()
     ]
-    lines = [replace(target, row=row, label=labelled(target.label, row.variant)) for row in rows]
-    return lines or [target]
+    return [
+        replace(target, row=row, variant=", ".join(filter(None, [target.variant, row.variant])))
+        for row in rows
+    ] or [target]
+
+
+def _named(line: Target, naming: Naming) -> Target:
+    return replace(line, row=line.row and replace(line.row, naming=naming))
 
 
 def _has_several_chosen_tasks(lines: Sequence[Target]) -> bool:
-    return any("chosen_task=" in line.label for line in lines)
+    return any("chosen_task=" in line.variant for line in lines)
 
 
-def _cells(line: Target) -> dict[str, Cell]:
-    ours, gap = row_cell(line.row, line.metric) if line.row else Cell(""), line.difference
-    if gap is None:
-        difference = Cell("not comparable" if line.departures and ours.text else "")
-    else:
-        difference = Cell(("-" if gap < 0 else "+") + line.metric.text(abs(gap)), gap)
+def _tabled(lines: list[Target]) -> list[Target]:
+    """Where the chosen task varies, only the figure shows the methods that ignore it."""
+    if not _has_several_chosen_tasks(lines):
+        return lines
+    return [line for line in lines if line.specs[0].chosen_task is not None] or lines
+
+
+def _not_comparable(lines: Sequence[Target], naming: Naming) -> Iterator[str]:
+    unlike = [line for line in lines if line.departures]
+    reasons = ", ".join(dict.fromkeys(why for line in unlike for why in line.departures))
+    if any(line.rivals and not line.departures for line in lines):
+        reasons += f", for {some(dict.fromkeys(line.name(naming) for line in unlike))}"
+    if unlike:
+        yield f"{_NOT_COMPARABLE}: {reasons}."
+
+
+def _without_repeated_notes(grids: list[Grid]) -> list[Grid]:
+    """A note that holds for every table is said under the first, as is all that is unlike."""
+    first, *others = grids
+    unlike = [grid.notes[0] for grid in grids if grid.notes[0].startswith(_NOT_COMPARABLE)]
+    shared = set(first.notes).intersection(*(grid.notes for grid in others))
+    said = {note for note in shared if not note.startswith("Close:")}
+    if others and len(unlike) == len(grids):
+        causes = [note.partition(": ")[2].removesuffix(".").split(", ") for note in unlike]
+        once = f"{_NOT_COMPARABLE}, here and below: {', '.join(dict.fromkeys(chain(*causes)))}."
+        first, said = replace(first, notes=[once, *first.notes[1:]]), said | {*unlike}
+    return [first, *(replace(g, notes=[n for n in g.notes if n not in said]) for g in others)]
+
+
+def _cells(line: Target, naming: Naming) -> dict[str, Cell]:
+    gap = line.difference
+    difference = "" if gap is None else ("-" if gap < 0 else "+") + line.metric.text(abs(gap))
     return {
         "Metric": Cell(line.metric.title),
-        "Method": Cell(line.label),
+        "Method": Cell(line.name(naming)),
         "Seeds": Cell(str(line.seeds or ""), line.seeds),
-        "Ours": ours,
+        "Ours": row_cell(line.row, line.metric) if line.row else Cell(""),
         "Relative": Cell("" if line.relative is None else f"{line.relative:.2f}", line.relative),
         "Published": spread(line.metric, line.published),
-        "Difference": difference,
+        "Difference": Cell(difference, gap),
         "Close": Cell({True: "yes", False: "no", None: ""}[line.is_close]),
     }

@@ -1,15 +1,21 @@
 """Grids as booktabs tables that pdflatex accepts, whatever the names hold."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from clbench.core.errors import UsageError
 from clbench.core.text import printable
 from clbench.reporting.grids import Cell, Grid
 
 _LONGEST_UNBROKEN = 40
 _MOST_LINES = 40
 _MOST_FLOATS = 16
+_COLUMN_POINTS, _POINTS_A_LETTER = 230, 4.4  # of a two-column page, and of its footnotes' type
+_MARKS = {"best": r"\textbf", "tied": r"\underline"}
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 _SPELLED = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # `\\` would take them as its own
@@ -29,8 +35,15 @@ _SPELLED = {
 _IN_EVERY_FONT = re.compile("[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
 
 
-def latex(grids: Iterable[Grid]) -> str:
-    tables = [_table(part) for grid in grids for part in _page_sized(grid)]
+def latex(grids: Iterable[Grid], label: str | None = None) -> str:
+    """`label` is the first table's. The others add a number to it."""
+    if label and not re.fullmatch(r"[A-Za-z0-9:._/-]+", label):
+        raise UsageError(f"{label!r} cannot be a LaTeX label. Use letters, digits and : . _ / -")
+    tables, taken = [], Counter[str]()
+    for part in (part for grid in grids for part in _page_sized(grid)):
+        name = label or "tab:" + re.sub(r"[^A-Za-z0-9_]+", "-", part.key).strip("-")
+        taken[name] += 1
+        tables.append(_table(part, f"{name}-{taken[name]}" if taken[name] > 1 else name))
     # LaTeX gives up when too many floats wait for a place.
     tables[_MOST_FLOATS::_MOST_FLOATS] = [
         f"\\clearpage\n{table}" for table in tables[_MOST_FLOATS::_MOST_FLOATS]
@@ -46,15 +59,21 @@ def _page_sized(grid: Grid) -> Iterator[Grid]:
         yield replace(grid, title=f"{grid.title} (continued)", body=body)
 
 
-def _table(grid: Grid) -> str:
+def _table(grid: Grid, label: str) -> str:
+    if re.search(r", \d+ seeds?$", grid.title) and "Metric" not in grid.header:
+        grid = grid.without(["Seeds"])  # the caption has them
+    environment = "table" if "Metric" not in grid.header and _fits_a_column(grid) else "table*"
+    has_deviations = any("±" in cell.text for line in grid.body for cell in line)
+    scale = " Scores are in percent, ± the standard deviation over seeds." if has_deviations else ""
     layout = "".join(
         "r" if numeric else _words_column(line[index] for line in grid.body)
         for index, numeric in enumerate(grid.numeric)
     )
-    notes = grid.all_notes("Bold: the")
+    notes = grid.all_notes("Bold is", "An underlined one")
     lines = [
-        r"\begin{table*}",
-        rf"\caption{{{_escaped(grid.title)}.}}",
+        rf"\begin{{{environment}}}",
+        rf"\caption{{{_escaped(f'{grid.title}.{scale}')}}}",
+        rf"\label{{{label}}}",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}\smallskip",
         rf"\begin{{tabular}}{{{layout}}}",
         r"\toprule",
@@ -70,7 +89,13 @@ def _table(grid: Grid) -> str:
     lines += [r"\bottomrule", r"\end{tabular}"]
     if notes:
         lines += [r"\par\smallskip\raggedright", *(rf"{_escaped(note)}\par" for note in notes)]
-    return "\n".join([*lines, r"\end{table*}", ""])
+    return "\n".join([*lines, rf"\end{{{environment}}}", ""])
+
+
+def _fits_a_column(grid: Grid) -> bool:
+    columns = zip(grid.header, *([cell.text for cell in line] for line in grid.body), strict=True)
+    points = sum(_POINTS_A_LETTER * max(map(len, column)) + 8 for column in columns)
+    return points <= _COLUMN_POINTS
 
 
 def _words_column(cells: Iterable[Cell]) -> str:
@@ -84,12 +109,17 @@ def _line(cells: Iterable[Cell]) -> str:
 
 def _cell(cell: Cell) -> str:
     text = _escaped(cell.text if cell.value is None else cell.text.replace("-", "−"))
-    return rf"\textbf{{{text}}}" if cell.bold else text
+    return rf"{_MARKS[cell.rank]}{{{text}}}" if cell.rank else text
 
 
 def _escaped(text: str) -> str:
-    spelled = "".join(
-        _SPELLED.get(c) or (c if _IN_EVERY_FONT.match(c) else f"(U+{ord(c):04X})")
-        for c in printable(text)
-    )
+    spelled = "".join(map(_character, printable(text)))
     return re.sub(r"\b(BWT|ACC|Gain)\\_tc\b", r"\1$_{t_c}$", re.sub("-(?=-)", "-{}", spelled))
+
+
+def _character(character: str) -> str:
+    if character in _GREEK:
+        name = unicodedata.name(character).split()[-1].replace("LAMDA", "LAMBDA")
+        return f"$\\{name.lower() if character.islower() else name.title()}$"
+    plain = character if _IN_EVERY_FONT.match(character) else f"(U+{ord(character):04X})"
+    return _SPELLED.get(character, plain)

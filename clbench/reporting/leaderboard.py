@@ -6,32 +6,38 @@ from pathlib import Path
 
 from clbench.core.errors import log
 from clbench.core.files import move_aside, write_text
+from clbench.core.identity import Chosen
+from clbench.reporting.records import LEADERBOARD_COLUMNS
 from clbench.reporting.report import Report
 from clbench.storage.locks import WHOLE_FOLDER, lock
 from clbench.storage.runs import read_folder
 
 
-def write_leaderboard(out: Path, chosen_task: int) -> None:
+def write_leaderboard(out: Path, chosen_task: Chosen, *, emptied: bool = False) -> None:
+    """With no results, the file is left alone unless they were removed, as `emptied` says."""
     path = out / "leaderboard.csv"
     try:
         with lock(out, WHOLE_FOLDER):
             results, _ = read_folder(out)
+            is_users = path.exists() and not _is_ours(path)
             if not results:
+                if emptied and not is_users:
+                    path.unlink(missing_ok=True)
                 return
-            text = Report(results, chosen_task=chosen_task).render("csv")
-            if path.exists() and not _is_ours(path, columns=text.partition("\n")[0].split(",")):
+            if is_users:
                 kept = move_aside(path, path.stem, path.suffix)
                 log.warning("%s is not as clbench writes it, so it is kept as %s.", path, kept.name)
-            write_text(path, text)
+            write_text(path, Report(results, chosen_task=chosen_task).render("csv"))
     except OSError as error:  # it can be rebuilt, and the tables matter more
         log.warning("The leaderboard was not updated: %s", error)
 
 
-def _is_ours(path: Path, columns: list[str]) -> bool:
+def _is_ours(path: Path) -> bool:
     """Whether the file has no column and no line but those that a run writes."""
     try:
         header, *lines = csv.reader(path.read_text(encoding="utf-8").splitlines() or ["group"])
     except (csv.Error, UnicodeError):
         return False
     groups = [line[-1] if len(line) == len(header) else "" for line in lines]
-    return {*header} <= {*columns} and all(re.fullmatch("[0-9a-f]{16}", group) for group in groups)
+    has_our_lines = all(re.fullmatch("[0-9a-f]{16}", group) for group in groups)
+    return has_our_lines and {*header} <= LEADERBOARD_COLUMNS

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from clbench.core.identity import Chosen, chosen_tasks
 from clbench.core.names import match
 from clbench.core.results import Matrix, RunResult
 
@@ -61,17 +62,18 @@ def select(keys: str | Iterable[str]) -> list[Metric]:
     return list(dict.fromkeys(chosen))
 
 
-def measure_run(run: RunResult, chosen: int, alone: RunResult | None) -> dict[str, float | None]:
+def measure_run(run: RunResult, chosen: Chosen, alone: RunResult | None) -> dict[str, float | None]:
     """Every metric of `run`. `alone` is the same seed with a new network for each task."""
-    rows = run.accuracy
+    rows, tasks = run.accuracy, [task for task in chosen_tasks(chosen) if task < run.tasks]
+    followed = [task for task in tasks if task < run.tasks - 1]  # the last can gain nothing
     return {
         "acc": acc(rows),
         "pooled_acc": pooled(rows[-1], run.test_sizes),
         "incremental_acc": _mean(pooled(row, run.test_sizes) for row in rows),
         "masked_acc": acc(run.masked_accuracy) if run.masked_accuracy else None,
-        "bwt_tc": bwt_tc(rows, chosen),
-        "final_gain": final_gain(rows, chosen),
-        "chosen_task_acc": rows[-1][chosen] if chosen < run.tasks else None,
+        "bwt_tc": _mean(bwt_tc(rows, task) for task in followed),
+        "final_gain": _mean(final_gain(rows, task) for task in followed),
+        "chosen_task_acc": _mean(rows[-1][task] for task in tasks),
         "bwt": bwt(rows),
         "forgetting": forgetting(rows),
         "fwt": forward_transfer(rows, alone.accuracy) if alone else None,

@@ -24,11 +24,13 @@ def notes(table: Table, shown: Sequence[Metric]) -> Iterator[str]:
     elsewhere = [row for row in table.rows if row.chosen_task != table.chosen_task]
     if elsewhere and any(metric.of_chosen_task for metric in shown):
         yield "A row with its own chosen_task is measured on that task, and not ranked on it."
+    elif any(metric.of_chosen_task for metric in shown) and any(map(_is_rescored, table.rows)):
+        yield "A row's chosen_task is what it was trained for. Its scores are for the title's."
     for twins in grouped(table.rows, _outcome).values():
         if len(twins) > 1:
             yield f"Identical accuracies on every seed: {_labels(twins)}."
     if METRICS["fwt"] in shown and (alone := next(r.alone for r in table.rows if r.alone)):
-        yield f"FWT is over {alone.label}, on the seeds that a row shares with it."
+        yield f"FWT is over {alone.name}, on the seeds that a row shares with it."
     yield from _small_test_splits(table)
     yield from _conflicts(table)
     if any(metric in COSTS for metric in shown):
@@ -36,7 +38,11 @@ def notes(table: Table, shown: Sequence[Metric]) -> Iterator[str]:
     for row in table.rows:
         said = Counter(note for run in row.runs for note in dict.fromkeys(run.notes))
         for note, seeds in said.items():
-            yield f"{row.label}, {seeds} of {counted(len(row.runs), 'seed')}: {note}"
+            yield f"{row.name}, {seeds} of {counted(len(row.runs), 'seed')}: {note}"
+
+
+def _is_rescored(row: Row) -> bool:
+    return row.first.chosen_task not in (None, row.chosen_task)
 
 
 def _small_test_splits(table: Table) -> Iterator[str]:
@@ -54,14 +60,14 @@ def _conflicts(table: Table) -> Iterator[str]:
         for run in row.runs:
             if others := sorted({c.summary for c in row.conflicts if c.seed == run.seed}):
                 yield (
-                    f"{row.label}, seed {run.seed}, is stored more than once, and the scores"
+                    f"{row.name}, seed {run.seed}, is stored more than once, and the scores"
                     f" differ. The ACC of {run.summary} counts, and not {' or '.join(others)}."
                 )
 
 
 def _with_too_few_seeds(table: Table, contenders: list[Row]) -> list[Row]:
     leaders = table.leaders(METRICS["acc"])
-    best = next((row for row in contenders if row in leaders), None)
+    best = next((row for row in contenders if leaders.get(row) == "best"), None)
     seeds = best.measured.keys() if best else set()
     return [row for row in contenders if len(row.measured.keys() & seeds) < MIN_SEEDS]
 
@@ -80,10 +86,10 @@ def _cost_notes(table: Table) -> Iterator[str]:
     for row in table.rows:
         if len(row.timed) < len(row.runs):
             yield (
-                f"{row.label} ran on unlike hardware. Its costs are those of the "
+                f"{row.name} ran on unlike hardware. Its costs are those of the "
                 f"{counted(len(row.timed), 'seed')} on {row.hardware}."
             )
 
 
 def _labels(rows: Sequence[Row]) -> str:
-    return ", ".join(row.label for row in rows)
+    return ", ".join(row.name for row in rows)

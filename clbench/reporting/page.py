@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from clbench.core.identity import spelled
 from clbench.core.text import assignment, counted
-from clbench.reporting.grids import BOLD_MEANS, Grid
+from clbench.reporting.grids import Grid
 from clbench.reporting.metrics import METRICS
 from clbench.reporting.tables import Row, Table
+from clbench.storage.runs import SOURCES
 
 if TYPE_CHECKING:
-    from clbench.reporting.figures import Plot
+    from clbench.reporting.figures.canvas import Plot
 
 
 def page(
@@ -30,28 +32,30 @@ def page(
         lstrip_blocks=True,
     )
     environment.filters |= {"command": command, "svg": _svg}
-    runs = sum(len(row.runs) for table in tables for row in table.rows)
     return environment.get_template("page.html").render(
         title=title,
-        runs=counted(runs, "run"),
+        runs=counted(sum(table.runs for table in tables), "run"),
         tables=tables,
         grids=grids,
         plots=plots,
         meanings={metric.title: metric.meaning for metric in METRICS.values()},
-        bold_means=BOLD_MEANS,
+        sources=SOURCES,
         assignment=assignment,
     )
 
 
 def _svg(plot: "Plot") -> str:
-    return "data:image/svg+xml;base64," + b64encode(plot.encoded("svg")).decode()
+    from clbench.reporting.figures.canvas import encoded
+
+    return "data:image/svg+xml;base64," + b64encode(encoded(plot.figure, "svg")).decode()
 
 
 def command(row: Row) -> str:
     """The shell command that repeats a row. It sets every option, so no preset can change it."""
     run = row.first
     seeds = ",".join(str(each.seed) for each in row.runs)
-    given = {"seed_list": seeds, "chosen_task": row.chosen_task, "threads": run.threads}
+    chosen = spelled(row.chosen_task if run.chosen_task is None else run.chosen_task)
+    given = {"seed_list": seeds, "chosen_task": chosen, "threads": run.threads}
     options = run.options | given | run.paths
     words = [word for k, v in options.items() for word in (f"--{k.replace('_', '-')}", str(v))]
     settings = [word for item in run.settings.items() for word in ("--set", assignment(*item))]

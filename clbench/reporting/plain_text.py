@@ -11,19 +11,21 @@ from clbench.reporting.grids import Grid
 
 _WIDTH = 100
 _WIDEST_CELL = 48
+_BEFORE = {"best": "*", "tied": "~", None: ""}
+_AROUND = {"best": "**", "tied": "*", None: ""}
 
 
 def terminal(grids: Iterable[Grid]) -> str:
     blocks = []
     for grid in grids:
         body = [
-            [_wrapped(f"*{c.text}" if c.bold else c.text, _WIDEST_CELL) for c in line]
+            [_wrapped(_BEFORE[cell.rank] + cell.text, _WIDEST_CELL) for cell in line]
             for line in grid.body
         ]
         blocks += [
             _wrapped(grid.title, _WIDTH),
             _grid(grid, [*map(printable, grid.header)], body, "simple"),
-            "\n".join(_wrapped(note, _WIDTH) for note in grid.all_notes("* The")),
+            "\n".join(_wrapped(note, _WIDTH) for note in grid.all_notes("* is", "~")),
         ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -37,13 +39,15 @@ def markdown(grids: Iterable[Grid]) -> str:
     blocks = []
     for grid in grids:
         body = [
-            [f"**{_escaped(cell.text)}**" if cell.bold else _escaped(cell.text) for cell in line]
+            [_escaped(cell.text).join([_AROUND[cell.rank]] * 2) for cell in line]
             for line in grid.body
         ]
         blocks += [
             f"### {_escaped(grid.title)}",
             _grid(grid, [*map(_escaped, grid.header)], body, "pipe"),
-            "\n".join(f"- {_escaped(note)}" for note in grid.all_notes("Bold: the")),
+            "\n".join(
+                f"- {_escaped(note)}" for note in grid.all_notes("Bold is", "A mean in italics")
+            ),
         ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from clbench.core.errors import UsageError
-from clbench.core.identity import SHARED_SETTINGS, differing, grouped
+from clbench.core.identity import SHARED_SETTINGS, Chosen, chosen_tasks, differing, grouped, spelled
 from clbench.core.results import RunResult
 from clbench.core.text import assignments, counted, labelled
 from clbench.reporting.metrics import COSTS, METRICS, Metric, measure_run
+from clbench.reporting.naming import Naming
 from clbench.reporting.significance import MIN_SEEDS, Difference, Summary, compare, summarise
+
+Rank = Literal["best", "tied"]  # the second cannot be told from the first
 
 
 @dataclass(eq=False)
@@ -20,10 +23,12 @@ class Row:
     """Runs that differ in nothing but the seed."""
 
     runs: list[RunResult]
-    chosen_task: int
+    chosen_task: Chosen  # that it is scored on
     variant: str = ""  # what sets it apart from rows like it
     alone: "Row | None" = None
     conflicts: list[RunResult] = field(default_factory=list)  # copies with other scores, left out
+    naming: Naming = field(default_factory=Naming)
+    varied: dict[str, Any] = field(default_factory=dict)  # among its method's rows
 
     @property
     def first(self) -> RunResult:
@@ -32,6 +37,11 @@ class Row:
     @property
     def label(self) -> str:
         return labelled(self.first.method, self.variant)
+
+    @property
+    def name(self) -> str:
+        """Its label, as the report shows it."""
+        return self.naming.row(self.first.method, self.variant)
 
     @cached_property
     def timed(self) -> list[RunResult]:
@@ -66,10 +76,10 @@ class Row:
 
 @dataclass(eq=False)
 class Table:
-    """Rows that share data, backbone and protocol, best first."""
+    """Rows that share data, backbone and protocol. The best method comes first."""
 
     rows: list[Row]
-    chosen_task: int
+    chosen_task: Chosen
     baseline: Row | None
     departures: str  # from the protocol, which all its rows share
     variant: str = ""  # its settings, and what else sets it apart from tables of its dataset
@@ -79,8 +89,17 @@ class Table:
         return self.rows[0].first
 
     @property
-    def name(self) -> str:
-        return labelled(self.first.benchmark, self.variant)
+    def benchmark(self) -> str:
+        return self.rows[0].naming.benchmark(self.first)
+
+    @property
+    def label(self) -> str:
+        """With the names that commands take."""
+        return f"{labelled(self.first.benchmark, self.variant)}-{self.first.protocol}"
+
+    @property
+    def runs(self) -> int:
+        return sum(len(row.runs) for row in self.rows)
 
     @property
     def seeds(self) -> str:
@@ -93,31 +112,39 @@ class Table:
         protocol = f"{run.protocol} protocol"
         if self.departures:
             protocol += f" except {self.departures}"
-        chosen = f"chosen task {self.chosen_task}, "
-        if run.scenario != "task" and not self.chosen_task:
-            chosen = ""
-        tasks = counted(run.tasks, "task")
-        return f"{self.name}: {protocol}, {run.backbone}, {tasks}, {chosen}{self.seeds}"
+        parts = [protocol, run.backbone, counted(run.tasks, "task"), self._chosen, self.seeds]
+        return f"{labelled(self.benchmark, self.variant)}: {', '.join(filter(None, parts))}"
+
+    @property
+    def _chosen(self) -> str:
+        if any(row.chosen_task != self.chosen_task for row in self.rows):
+            return f"chosen task {spelled(self.chosen_task)} unless a row names its own"
+        if len(chosen_tasks(self.chosen_task)) > 1:
+            return f"mean of chosen tasks {spelled(self.chosen_task)}"
+        is_relevant = self.first.scenario == "task" or self.chosen_task
+        return f"chosen task {self.chosen_task}" if is_relevant else ""
 
     def has(self, metric: Metric) -> bool:
         return any(row.values(metric) for row in self.rows)
 
-    def leaders(self, metric: Metric) -> set[Row]:
+    def leaders(self, metric: Metric) -> dict[Row, Rank]:
         """The best row and those that cannot be told from it. Empty if nothing can be tested."""
         if metric in COSTS:
-            return set()
+            return {}
         ranked = {
             row: values
             for row, values in self._comparable(metric, self.chosen_task).items()
             if len(values) >= MIN_SEEDS and not row.first.traits.reference
         }
         if not ranked:
-            return set()
+            return {}
         pick = min if metric.lower_is_better else max
         best = pick(ranked, key=lambda row: fmean(ranked[row].values()))
         tests = _against(best, ranked)
         tested = {row: test for row, test in tests.items() if test.seeds >= MIN_SEEDS}
-        return {best, *(row for row in tested if not tested[row].significant)} if tested else set()
+        leaders = [best, *(row for row in tested if not tested[row].significant)] if tested else []
+        shown = {row: metric.text(fmean(ranked[row].values())) for row in leaders}
+        return {row: "best" if shown[row] == shown[best] else "tied" for row in leaders}
 
     def differences(self, metric: Metric) -> dict[Row, Difference]:
         """Each row less the baseline."""
@@ -125,7 +152,7 @@ class Table:
             return {}
         return _against(self.baseline, self._comparable(metric, self.baseline.chosen_task))
 
-    def _comparable(self, metric: Metric, chosen_task: int) -> dict[Row, dict[int, float]]:
+    def _comparable(self, metric: Metric, chosen_task: Chosen) -> dict[Row, dict[int, float]]:
         rows = (r for r in self.rows if not metric.of_chosen_task or r.chosen_task == chosen_task)
         return {row: values for row in rows if (values := row.values(metric))}
 
@@ -137,13 +164,22 @@ def _against(baseline: Row, values: Mapping[Row, dict[int, float]]) -> dict[Row,
 
 def make_tables(
     results: Iterable[RunResult],
-    chosen_task: int,
+    chosen_task: Chosen,
     baseline: str | None = None,
     methods: Collection[str] = (),
+    *,
+    rescore: bool = False,
+    naming: Naming | None = None,
 ) -> list[Table]:
-    """Arrange `results`, each run once. If any `methods` are named, only they get rows."""
+    """Arrange `results`, each run once. If any `methods` or groups are named, only they get rows.
+
+    A row that was trained for a chosen task is scored on that one, unless `rescore` is set.
+    """
     groups = grouped(sorted(results, key=lambda run: run.seed), lambda run: run.group)
-    rows = [_row(groups[group], chosen_task) for group in sorted(groups)]
+    rows = [_row(groups[group], naming or Naming()) for group in sorted(groups)]
+    for row in rows:
+        trained_for = row.first.chosen_task
+        row.chosen_task = chosen_task if rescore or trained_for is None else trained_for
     tables = []
     for _, alike in sorted(grouped(rows, lambda row: row.first.table).items()):
         departures = _label_rows(alike, chosen_task)
@@ -152,10 +188,12 @@ def make_tables(
             row.alone = None if row is alone else alone
         named = [row for row in alike if row.label == baseline]
         base = _first(named or [row for row in alike if row.first.method == baseline], chosen_task)
-        shown = [row for row in alike if not methods or row.first.method in methods]
+        shown = [r for r in alike if not methods or {r.first.method, r.first.group} & {*methods}]
         if shown:
-            shown = sorted({*shown, base or shown[0]}, key=_standing)
-            tables.append(Table(shown, chosen_task, base, departures))
+            shown = _in_order({*shown, base or shown[0]})
+            scored_on = {row.chosen_task for row in shown}
+            common = scored_on.pop() if len(scored_on) == 1 else chosen_task
+            tables.append(Table(shown, common, base, departures))
     if baseline and rows and not any(table.baseline for table in tables):
         labels = [row.label for table in tables for row in table.rows]
         raise UsageError(f"no run pairs with {baseline!r}. The rows: {', '.join(labels)}.")
@@ -169,12 +207,11 @@ def make_tables(
     return tables
 
 
-def _row(stored: list[RunResult], chosen_task: int) -> Row:
+def _row(stored: list[RunResult], naming: Naming) -> Row:
     copies = grouped(stored, lambda run: run.seed)
     runs = {seed: min(each, key=_precedence) for seed, each in copies.items()}
     conflicts = [run for run in stored if run.accuracy != runs[run.seed].accuracy]
-    own = stored[0].chosen_task
-    return Row([*runs.values()], chosen_task if own is None else own, conflicts=conflicts)
+    return Row([*runs.values()], 0, conflicts=conflicts, naming=naming)
 
 
 def _precedence(run: RunResult) -> tuple[object, ...]:
@@ -183,13 +220,28 @@ def _precedence(run: RunResult) -> tuple[object, ...]:
     return run.shared_device, run.hardware, run.train_seconds, scores
 
 
+def _in_order(rows: Collection[Row]) -> list[Row]:
+    """Each method at the place of its best row, and its rows by the options that they vary."""
+    by_method = grouped(sorted(rows, key=_standing), lambda row: row.first.method)
+    return [row for siblings in by_method.values() for row in sorted(siblings, key=_by_options)]
+
+
+def _by_options(row: Row) -> list[tuple[bool, float, str]]:
+    values = [*row.varied.values(), *chosen_tasks(row.first.chosen_task or 0)]
+    return [(False, v, "") if isinstance(v, int | float) else (True, 0, str(v)) for v in values]
+
+
 def _standing(row: Row) -> tuple[bool, float, str]:
     return row.first.traits.reference, -(row.summary(METRICS["acc"]).mean or 0), row.label
 
 
-def _first(rows: Sequence[Row], chosen_task: int) -> Row | None:
+def _first(rows: Sequence[Row], chosen_task: Chosen) -> Row | None:
     """Of several rows that could serve, the fullest. Scores play no part."""
-    return min(rows, key=lambda row: (row.chosen_task != chosen_task, -len(row.runs)), default=None)
+
+    def unsuited(row: Row) -> tuple[bool, int]:
+        return row.first.chosen_task not in (None, chosen_task), -len(row.runs)
+
+    return min(rows, key=unsuited, default=None)
 
 
 def _departures(run: RunResult) -> dict[str, Any]:
@@ -197,7 +249,7 @@ def _departures(run: RunResult) -> dict[str, Any]:
     return changed if run.precision == "fp32" else changed | {"precision": run.precision}
 
 
-def _label_rows(rows: Sequence[Row], chosen_task: int) -> str:
+def _label_rows(rows: Sequence[Row], chosen_task: Chosen) -> str:
     """Label each row by what sets it apart. Returns the departures that all of them share."""
     departures = {
         row: {k: v for k, v in _departures(row.first).items() if not k.startswith(SHARED_SETTINGS)}
@@ -212,8 +264,9 @@ def _label_rows(rows: Sequence[Row], chosen_task: int) -> str:
         details = differing([row.first.details("row") for row in siblings])
         for row, own in zip(siblings, details, strict=True):
             named = {key: value for key, value in departures[row].items() if key not in shared}
-            named |= {key: row.first.settings.get(key, value) for key, value in own.items()}
-            if row.chosen_task != chosen_task:
-                named["chosen_task"] = row.chosen_task
+            row.varied = {key: row.first.settings.get(key, value) for key, value in own.items()}
+            named |= row.varied
+            if (trained_for := row.first.chosen_task) is not None and trained_for != chosen_task:
+                named["chosen_task"] = spelled(trained_for)
             row.variant = assignments(named)
     return assignments(shared)

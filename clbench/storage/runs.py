@@ -1,11 +1,13 @@
 """The output folder: one folder a run, holding its result or its unfinished work."""
 
 import json
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import AwareDatetime, Field, ValidationError
 
 from clbench.core.errors import DamagedFile, UsageError, log
 from clbench.core.files import require_format, safe_name, write_text
@@ -13,6 +15,7 @@ from clbench.core.identity import Record, RunSpec
 from clbench.core.results import RESULT_FORMAT, RunResult
 
 TRIALS = "tuning"  # an output folder within the output folder, which no leaderboard reads
+SOURCES = "sources"  # the code of the plugins behind the runs, by its hash
 
 
 class ArrayTask(Record):
@@ -27,6 +30,7 @@ class Unfinished(Record):
 
     format: int = RESULT_FORMAT
     spec: RunSpec
+    started_at: AwareDatetime | None = None  # when its last attempt began
     error: str | None = None  # why its last attempt failed
     command: str | None = None  # the local command that last took it on
     array_task: ArrayTask | None = Field(None, alias="ticket")  # its last Slurm job
@@ -84,6 +88,22 @@ class RunFolder:
         for path in (*scratch, self.checkpoint, self.error_log, self.unfinished):
             path.unlink(missing_ok=True)
 
+    def delete(self) -> None:
+        """Delete the run. A file that clbench did not write stays, and so do its folders."""
+        self.tidy()
+        for path in (self.model, self.result, *self.tensorboard.glob("events.out.tfevents.*")):
+            path.unlink(missing_ok=True)
+        within = takewhile(lambda folder: folder.name != "runs", self.path.parents)
+        for folder in (self.tensorboard, self.path, *within):
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def keep_sources(out: Path, spec: RunSpec, texts: Mapping[str, str]) -> None:
+    for place, text in texts.items():
+        if not (path := out / SOURCES / str(spec.source_hash) / place).exists():
+            write_text(path, text)
+
 
 def _ordered(result: RunResult) -> list[tuple[str, object]]:
     """The format first and the long lists last, for a person who opens the file."""
@@ -92,20 +112,25 @@ def _ordered(result: RunResult) -> list[tuple[str, object]]:
 
 
 def read_folder(out: Path) -> tuple[list[RunResult], list[Unfinished]]:
-    """An output folder's finished runs, and its others. A file that cannot be read is named."""
-    results, unfinished = [], []
+    """An output folder's finished runs, and its others."""
+    runs = [run for _, run in stored_runs(out)]
+    results = [run for run in runs if isinstance(run, RunResult)]
+    return results, [run for run in runs if isinstance(run, Unfinished)]
+
+
+def stored_runs(out: Path) -> Iterator[tuple[RunFolder, RunResult | Unfinished]]:
+    """A file that cannot be read is named."""
     for path in sorted({file.parent for file in (out / "runs").rglob("*.json")}):
         folder = RunFolder(path)
         try:
             with suppress(FileNotFoundError):  # a result can take the mark's place at any time
                 if not folder.result.exists():
-                    unfinished.append(read_unfinished(folder.unfinished))
+                    yield folder, read_unfinished(folder.unfinished)
                     continue
             if folder.result.exists():
-                results.append(read_result(folder.result))
+                yield folder, read_result(folder.result)
         except (UsageError, OSError) as problem:
             log.warning("Skipped: %s", problem)
-    return results, unfinished
 
 
 def read_result(path: Path) -> RunResult:

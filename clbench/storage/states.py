@@ -1,5 +1,6 @@
 """The state that a run is in: done, running, queued, failed or missing."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
@@ -7,7 +8,7 @@ from clbench.core.errors import DamagedFile
 from clbench.core.identity import RunSpec
 from clbench.core.results import RunResult
 from clbench.storage.locks import is_locked
-from clbench.storage.runs import RunFolder
+from clbench.storage.runs import RunFolder, Unfinished
 
 State = Literal["done", "running", "queued", "failed", "missing"]
 STATES: tuple[State, ...] = get_args(State)
@@ -20,6 +21,11 @@ class RunState(NamedTuple):
     detail: str = ""  # a failed run's error, or where another stands
     log: Path | None = None
     result: RunResult | None = None
+    date: datetime | None = None  # when it finished or, if it has not, when it last began
+
+    @classmethod
+    def done(cls, folder: RunFolder, result: RunResult) -> "RunState":
+        return cls("done", result, folder.path, result=result, date=result.finished_at)
 
 
 def state_of(
@@ -36,8 +42,13 @@ def state_of(
     except DamagedFile:
         result = None
     if result and (folder.model.exists() or not needs_model):
-        return RunState("done", result, folder.path, result=result)
+        return RunState.done(folder, result)
+    return _of_unfinished(folder, mark, spec, on_slurm)._replace(date=mark.started_at)
 
+
+def _of_unfinished(
+    folder: RunFolder, mark: Unfinished, spec: RunSpec, on_slurm: tuple[State, str] | None
+) -> RunState:
     slurm_log = folder.slurm_log(mark.array_task) if mark.array_task else None
     if on_slurm and on_slurm[0] != "failed" and not mark.error:
         return RunState(on_slurm[0], spec, folder.path, on_slurm[1], slurm_log)
@@ -50,5 +61,10 @@ def state_of(
         return RunState("queued", spec, folder.path)
     if on_slurm:
         return RunState("failed", spec, folder.path, on_slurm[1], slurm_log)
-    detail = "It will continue from its checkpoint." if folder.checkpoint.exists() else ""
+    if folder.checkpoint.exists():
+        detail = "Stopped. It will continue from its checkpoint."
+    elif folder.result.exists():
+        detail = "It will be trained again."
+    else:
+        detail = "Stopped in its first task." if mark.started_at else "Never started."
     return RunState("missing", spec, folder.path, detail)

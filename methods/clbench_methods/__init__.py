@@ -1,7 +1,8 @@
-"""The built-in methods. Each is a plugin that uses the public API alone."""
+"""The built-in methods. Each is a plugin that uses the public API alone.
 
-from importlib.resources import files
+Their classes are public, and listed in `__init__.pyi`. Each loads on first use.
+"""
 
-DEMO = "finetune,wsn,leaf"  # what `clbench run` trains when no method is named
-DEMO_WITHOUT_TASK_ID = "finetune,er,derpp"  # the same, in the domain and class scenarios
-TEMPLATE = files(__name__) / "template.py"  # what `clbench new-method` copies
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

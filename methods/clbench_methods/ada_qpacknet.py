@@ -12,7 +12,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from clbench import Method, Preset, RunError, Task, Training, Traits, option
+from clbench import Method, Preset, RunError, Task, Training, Traits, option, overridable
 from clbench.kit import evaluate, fit, pack, unpack, unprotected
 from clbench_methods.benchmarks import (
     MINI,
@@ -129,6 +129,7 @@ class AdaQPackNet(Method):
                 )
         return eligible
 
+    @overridable
     def search_tickets(self, task: Task, eligible: Tensors) -> Tensors:
         """Train random tickets briefly. Returns the fittest, whose weights the network keeps."""
         network, options = self.network, self.options

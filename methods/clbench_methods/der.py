@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from clbench import Between, Preset, Task, option
+from clbench import Between, Preset, Task, option, overridable
 from clbench_methods.classic import MAMMOTH
 from clbench_methods.replay import Examples, Replay
 
@@ -35,7 +35,9 @@ class Der(Replay):
         loss = self.cross_entropy(logits, new)
         return loss + self.replay_loss(replayed, old) if old else loss
 
+    @overridable
     def replay_loss(self, logits: list[Tensor], old: list[Examples]) -> Tensor:
+        """The weighted loss of the replayed batches, from every unit's logits for each."""
         errors, outputs = (logits[0] - old[0]["logits"]).square(), self.network.outputs
         if outputs.has_one_head:
             return self.options.alpha * errors.mean()

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from clbench import Preset, Task, option
+from clbench import Preset, Task, option, overridable
 from clbench.kit import sensitivity
 from clbench_methods.classic import HSU
 from clbench_methods.penalty import IMPORTANCE_IMAGES, Penalised
@@ -36,6 +36,7 @@ class Ewc(Penalised):
         "Kirkpatrick et al., Overcoming Catastrophic Forgetting in Neural Networks, PNAS 2017"
     )
 
+    @overridable
     def importance(self, task: Task) -> Mapping[str, Tensor]:
         """F = mean over x of Σ_y w_y (∂ log p(y|x) / ∂θ)²."""
         sample = task.train.sample(self.options.importance_images or len(task.train))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from clbench import Batch, Split, Task, Training, option
+from clbench import Batch, Split, Task, Training, option, overridable
 from clbench.kit import Buffer, Teacher, fit
 from clbench_methods.classic import Classic
 from clbench_methods.replay import MEMORY_SIZE
@@ -49,6 +49,7 @@ class WithExemplars(Classic):
         features = torch.cat([self.network.features(part, None) for part, _ in batches])
         return F.normalize(features[:, :-1] if self.network.head_bias else features)
 
+    @overridable
     def herd(self, examples: Split, count: int) -> Split:
         """Exemplar k is the unused x that minimises ‖μ − (φ(x) + Σ_{j<k} φ_j) / k‖."""
         features = self.features(examples.x)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from clbench import Method, Preset, Task, option
+from clbench import Method, Preset, Task, option, overridable
 from clbench.kit import (
     Constraint,
     constrained,
@@ -91,7 +91,9 @@ class Gpm(Method):
         forward = constrained(network, constraints)
         fit(network, task, self.options, parameters=trained, forward=forward)
 
+    @overridable
     def representations(self, task: Task) -> Iterator[tuple[str, Tensor]]:
+        """Each layer's name and matrix R: inputs of the learned task, whose span is protected."""
         count = self.options.memory_images
         counts = None if count else IMAGES_BY_LAYER.get(self.network.backbone)
         x = task.train.sample(max(counts or [count or IMAGES])).x

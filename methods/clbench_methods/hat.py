@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clbench import Batch, Method, Preset, Task, UsageError, option
+from clbench import Batch, Method, Preset, Task, UsageError, option, overridable
 from clbench.kit import fit, unprotected
 from clbench_methods.benchmarks import PUBLISHED
 from clbench_methods.sgd import SCHEDULE, SGD_RATES, PlainSgd
@@ -104,7 +104,9 @@ class Hat(Method):
     def predict(self, x: Tensor, task_id: int) -> Tensor:
         return self.gated(x, task_id, self.gates(task_id, self.options.sharpness))
 
+    @overridable
     def gates(self, task_id: int, slope: float) -> Gates:
+        """A task's gates a = σ(s·e), by layer."""
         return {
             name: (slope * e).sigmoid() for name, e in self.state["embeddings"][task_id].items()
         }

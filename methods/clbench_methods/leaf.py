@@ -1,4 +1,4 @@
-"""LEAF: WSN that goes back to one chosen task when later tasks have taught it something new.
+"""LEAF: WSN that goes back to a chosen task when later tasks have taught it something new.
 
 Equation numbers are those of the paper.
 """
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from clbench import Preset, Task, Traits, option
+from clbench import Preset, Split, Task, Traits, option, overridable
 from clbench.kit import evaluate, masked
 from clbench_methods.benchmarks import PUBLISHED
 from clbench_methods.wsn import CODE, Mask, Wsn
@@ -46,20 +46,26 @@ class Leaf(Wsn):
         # Distances grow half as fast as under `fast`, so this also first fires after task 4.
         Preset("ours", "paper", PUBLISHED, threshold=0.5),
     )
-    needs_validation = True
+    needs_validation = takes_several_chosen_tasks = True
     traits = Traits(forget_free=True, uses_chosen_task=True)
     citation = "Wong, Koh and Dobbie, Learning After Learning, ECAI 2024"
 
     def setup(self) -> None:
         super().setup()
         self.state |= {"detector": new_detector(), "revisits": 0}
+        self.state |= {str(later): {"detector": new_detector()} for later in self.chosen_tasks[1:]}
+
+    def kept_for(self, chosen: int) -> dict[str, Any]:
+        """The part of `state` with a chosen task's buffer and detector."""
+        return self.state if chosen == self.chosen_tasks[0] else self.state[str(chosen)]
 
     def learn(self, task: Task) -> None:
         super().learn(task)
-        if task.index == self.chosen_task:
-            self.fill_buffer(task)
-        elif task.index > self.chosen_task and self.should_revisit():
-            self.revisit(task)
+        for chosen in self.chosen_tasks:
+            if chosen == task.index:
+                self.fill_buffer(task)
+            elif chosen < task.index and self.should_revisit(chosen):
+                self.revisit(chosen, task)
 
     def notes(self) -> list[str]:
         if self.state["detector"]["distances"] and not self.state["revisits"]:
@@ -67,70 +73,83 @@ class Leaf(Wsn):
         return []
 
     def fill_buffer(self, task: Task) -> None:
-        chosen = []
-        for label in range(len(task.classes)):
-            members = (task.train.y == label).nonzero().flatten()
-            count = max(1, round(self.options.buffer_fraction * len(members)))
-            chosen.append(members[torch.randperm(len(members))[:count]])
-        train = task.train.subset(torch.cat(chosen).sort().values)
-        self.state["buffer"] = {
+        train = self.choose_buffer(task)
+        self.kept_for(task.index)["buffer"] = {
             "classes": task.classes,
             "train": {"x": train.x, "y": train.y},
             "validation": {"x": task.validation.x, "y": task.validation.y},
         }
 
-    def others(self) -> Mask:
-        """M′: every weight that a task other than the chosen one uses."""
-        return self.union(m for task, m in self.state["masks"].items() if task != self.chosen_task)
+    @overridable
+    def choose_buffer(self, task: Task) -> Split:
+        """The training examples to keep of a chosen task, which has just been learned."""
+        kept = []
+        for label in range(len(task.classes)):
+            members = (task.train.y == label).nonzero().flatten()
+            count = max(1, round(self.options.buffer_fraction * len(members)))
+            kept.append(members[torch.randperm(len(members))[:count]])
+        return task.train.subset(torch.cat(kept).sort().values)
 
-    def should_revisit(self) -> bool:
-        own, others = self.state["masks"][self.chosen_task], self.others()
-        distance = wasserstein(self.gradient_under(own), self.gradient_under(others))
-        reading = detect(self.state["detector"], distance, self.options)
-        self.record("detect", distance=distance, threshold=self.options.threshold, **reading)
+    def others(self, chosen: int) -> Mask:
+        """M′: every weight that a task other than this one uses."""
+        return self.union(mask for task, mask in self.state["masks"].items() if task != chosen)
+
+    @overridable
+    def should_revisit(self, chosen: int) -> bool:
+        """Whether to train a chosen task again. It is asked after each later task."""
+        distance, threshold = self.distance(chosen), self.options.threshold
+        reading = detect(self.kept_for(chosen)["detector"], distance, self.options)
+        self.record("detect", chosen=chosen, distance=distance, threshold=threshold, **reading)
         return bool(reading["fired"])
 
-    def gradient_under(self, mask: Mask) -> Tensor:
+    @overridable
+    def distance(self, chosen: int) -> float:
+        """The detector's input W: how far what the other tasks know lies from a chosen task."""
+        masks = self.state["masks"][chosen], self.others(chosen)
+        return wasserstein(*(self.gradient_under(mask, chosen) for mask in masks))
+
+    def gradient_under(self, mask: Mask, chosen: int) -> Tensor:
         """Equation 10: g ⊙ mask over all trunk weights, on one fixed batch of the chosen task."""
-        weights, buffer = self.network.weights, self.state["buffer"]["train"]
+        weights, buffer = self.network.weights, self.kept_for(chosen)["buffer"]["train"]
         x, y = buffer["x"][:PROBE_IMAGES], buffer["y"][:PROBE_IMAGES]
         with self.network.probing():
-            loss = F.cross_entropy(self.network(x, self.chosen_task, masked(weights, mask)), y)
+            loss = F.cross_entropy(self.network(x, chosen, masked(weights, mask)), y)
         gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
         return torch.cat([gradient.flatten() for gradient in gradients])
 
-    def revisit(self, current: Task) -> None:
+    def revisit(self, chosen: int, current: Task) -> None:
         """Equation 9: train the chosen task again on the buffer, with M′ frozen."""
-        buffer = self.state["buffer"]
+        buffer = self.kept_for(chosen)["buffer"]
         train = replace(current.train, **buffer["train"])
         validation = replace(current.validation, **buffer["validation"])
-        chosen = Task(self.chosen_task, buffer["classes"], train, validation)
+        task = Task(chosen, buffer["classes"], train, validation)
         options = self.options.model_copy(
             update={"epochs": self.options.revisit_epochs, "steps": None}
         )
         undo = deepcopy((self.network.state_dict(), self.state)) if options.keep_if_better else None
 
-        before = evaluate(self.predict, validation, chosen.index).accuracy
-        head = [self.network.head(chosen.index)]
-        after = self.train_subnetwork(chosen, options, self.others(), head, "revisit").accuracy
+        before = evaluate(self.predict, validation, chosen).accuracy
+        head = [self.network.head(chosen)]
+        after = self.train_subnetwork(task, options, self.others(chosen), head, "revisit").accuracy
         if undo and after <= before:
             self.network.load_state_dict(undo[0])
             self.state = undo[1]
         self.state["revisits"] += 1
-        self.record("revisit", before=before, after=after, kept=not undo or after > before)
+        kept = not undo or after > before
+        self.record("revisit", chosen=chosen, before=before, after=after, kept=kept)
 
 
 class LeafNoDetector(Leaf):
     """LEAF with no change detector: it revisits after every later task."""
 
-    def should_revisit(self) -> bool:
+    def should_revisit(self, chosen: int) -> bool:
         return True
 
 
 class LeafNoUpdate(Leaf):
     """LEAF with no update: it keeps the buffer and never revisits."""
 
-    def should_revisit(self) -> bool:
+    def should_revisit(self, chosen: int) -> bool:
         return False
 
 
@@ -144,9 +163,9 @@ class LeafControl(LeafNoUpdate):
     traits = Leaf.traits.model_copy(update={"reference": True})
 
     def learn(self, task: Task) -> None:
-        if task.index == self.chosen_task + 1:
+        if task.index - 1 in self.chosen_tasks:
             for _ in range(self.options.revisits):
-                self.revisit(task)
+                self.revisit(task.index - 1, task)
         super().learn(task)
 
 

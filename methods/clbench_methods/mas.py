@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from clbench import Preset, Task, option
+from clbench import Preset, Task, option, overridable
 from clbench.kit import sensitivity
 from clbench_methods.classic import HSU
 from clbench_methods.penalty import IMPORTANCE_IMAGES, Penalised
@@ -24,6 +24,7 @@ class Mas(Penalised):
     presets = (*Penalised.presets, Preset(HSU, strength=1))
     citation = "Aljundi et al., Memory Aware Synapses: Learning What (Not) to Forget, ECCV 2018"
 
+    @overridable
     def importance(self, task: Task) -> Mapping[str, Tensor]:
         """Ω = mean over x of |∂(mean of z(x)²) / ∂θ|."""
         return sensitivity(

@@ -6,7 +6,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from clbench import Method, Preset, Task, Training, Traits, option
+from clbench import Method, Preset, Task, Training, Traits, option, overridable
 from clbench.kit import fit, top_k, unprotected
 from clbench_methods.wsn import ADAM_RATES, SCHEDULE
 
@@ -65,7 +65,9 @@ class PackNet(Method):
         trained = [*weights.values(), *unprotected(self.network, task, self.options)]
         fit(self.network, task, self.options, parameters=trained, adjust=adjust, label=label)
 
+    @overridable
     def prune(self, task: Task) -> None:
+        """Give the task the largest of the free weights, and set the rest to 0."""
         pruned = self.options.pruned
         kept = 1 / (self.task_count - task.index) if pruned is None else 1 - pruned
         for name, weight in self.network.weights.items():

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from clbench import Task, Training, option
+from clbench import Task, Training, option, overridable
 from clbench.kit import fit, shared_parameters
 from clbench_methods.classic import Classic
 
@@ -44,6 +44,7 @@ class Penalised(Classic):
                 drift = parameter.detach() - self.state["anchor"][name]
                 parameter.grad.addcmul_(self.state["importance"][name], drift, value=weight)
 
+    @overridable
     def consolidate(self, importance: Mapping[str, Tensor]) -> None:
         """Add a task's importance, and anchor the parameters where they are."""
         for name, parameter in self.parameters.items():

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from clbench import Batch, Preset, Task, Training, option
+from clbench import Batch, Preset, Task, Training, option, overridable
 from clbench.kit import Buffer, fit, refresh_statistics, trainable
 from clbench_methods.classic import Classic
 
@@ -42,6 +42,7 @@ class Replay(Classic):
         if memory := self.memory:
             refresh_statistics(self.network, memory["x"], memory["task"], before=task.index)
 
+    @overridable
     def step(self, task: Task, new: Examples) -> Tensor:
         """The loss of a step. It also offers the new examples to the memory."""
         raise NotImplementedError

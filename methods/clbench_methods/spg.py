@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from clbench import Method, Preset, Task
+from clbench import Method, Preset, Task, overridable
 from clbench.kit import fit
 from clbench_methods.benchmarks import PRETRAINED_SGD, PUBLISHED, leaf_epochs, tuned_rates
 from clbench_methods.sgd import FAST_SUPERCLASSES, SGD_RATES, PlainSgd
@@ -64,6 +64,7 @@ class Spg(Method):
                 accumulated.clamp_(min=importance(gradient))
         self.record("importance", mean=self.mean_importance())
 
+    @overridable
     def gradients_by_head(self, task: Task) -> list[list[Tensor]]:
         """G^τ over the task's data: of the loss for its own head, of Σ logits for an older one."""
         network, extractor = self.network, self.extractor

@@ -8,7 +8,7 @@ from pydantic import model_validator
 from torch import Tensor
 from torch.nn import functional as F
 
-from clbench import Method, Preset, Task, Training, Traits, UsageError, option
+from clbench import Method, Preset, Task, Training, Traits, UsageError, option, overridable
 from clbench.kit import fit, masked, pack, random_scores, supermask, top_k, unpack
 from clbench_methods.benchmarks import PUBLISHED, leaf_epochs, tuned_rates
 from clbench_methods.wsn import ADAM_RATES
@@ -97,7 +97,9 @@ class SupSup(Method):
             weights[name] = positive.mul_(2 * size).sub_(size)
         return weights
 
+    @overridable
     def kept_count(self, weight: Tensor) -> int:
+        """How many of a layer's weights a task's mask keeps."""
         density, budget = self.options.density, self.options.density_budget
         if budget is not None:
             density = min(0.5, budget * sum(weight.shape[:2]) / weight.numel())

@@ -4,6 +4,7 @@ clbench run --methods finetune,NAME.py --seeds 1
 clbench check NAME.py
 """
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -29,10 +30,13 @@ class MyMethod(Method):
     def learn(self, task: Task) -> None:
         weights, anchors = self.network.weights, self.state["anchors"]
 
-        def loss(batch: Batch) -> Tensor:
+        def loss(batch: Batch) -> dict[str, Tensor]:
             logits = self.network.forward(batch.x, batch.task_id)
-            drift = sum((weights[name] - anchors[name]).square().sum() for name in anchors)
-            return F.cross_entropy(logits, batch.y) + self.options.strength * drift
+            terms = {"labels": F.cross_entropy(logits, batch.y)}
+            if anchors:
+                drifts = [(weights[name] - anchors[name]).square().sum() for name in anchors]
+                terms["drift"] = self.options.strength * torch.stack(drifts).sum()
+            return terms  # the loss is their sum, and each becomes a curve
 
         # `fit` runs the epochs and keeps the best. It also takes parameters, forward and adjust.
         score = fit(self.network, task, self.options, loss=loss)

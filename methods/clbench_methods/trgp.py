@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from clbench import Preset, Split, Task, option
+from clbench import Preset, Split, Task, option, overridable
 from clbench.kit import (
     Constraint,
     Scaling,
@@ -91,6 +91,7 @@ class Trgp(Gpm):
         self.record("trust_regions", tasks=chosen)
         return probe
 
+    @overridable
     def gradient_shares(self, name: str, gradient: Tensor) -> dict[int, float]:
         """ρ_j = ‖G₀B_j‖ / ‖G₀‖ for each old task j, and 0 where G₀ = 0."""
         along = (gradient @ self.state["memory"][name]).square().sum(0)

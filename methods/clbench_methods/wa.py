@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from clbench import Task, option
+from clbench import Task, option, overridable
 from clbench.kit import distillation
 from clbench_methods.exemplars import WithExemplars
 from clbench_methods.lwf import TEMPERATURE
@@ -28,6 +28,7 @@ class WeightAligning(WithExemplars):
             self.align(task)
         self.memory.balance(task, self.herd)
 
+    @overridable
     def loss(self, logits: Tensor, taught: Tensor, y: Tensor) -> Tensor:
         """(1 − λ) CE + λ KD, where λ is the old classes' share of those so far."""
         old, labels = taught.shape[1], F.cross_entropy(logits, y)

@@ -6,8 +6,9 @@ from typing import ClassVar, Self
 import torch
 from pydantic import model_validator
 from torch import Tensor
+from torch.nn import functional as F
 
-from clbench import Between, Method, Preset, Task, Training, Traits, option
+from clbench import Batch, Between, Method, Preset, Task, Training, Traits, option, overridable
 from clbench.kit import (
     Score,
     fit,
@@ -96,6 +97,11 @@ class Wsn(Method):
             x, task_id, masked(self.network.weights, self.state["masks"][task_id])
         )
 
+    @overridable
+    def loss(self, batch: Batch, logits: Tensor) -> Tensor | dict[str, Tensor]:
+        """The loss of a training batch, or its terms by name, from its logits under the mask."""
+        return F.cross_entropy(logits, batch.y)
+
     def train_subnetwork(
         self, task: Task, options: Training, protected: Mask, free: list[Tensor], label: str = ""
     ) -> Score:
@@ -112,7 +118,15 @@ class Wsn(Method):
             return self.network.forward(x, task_id, chosen)
 
         trained = [*weights.values(), *scores.values(), *free]
-        score = fit(self.network, task, options, parameters=trained, forward=forward, label=label)
+        score = fit(
+            self.network,
+            task,
+            options,
+            parameters=trained,
+            forward=forward,
+            loss=lambda batch: self.loss(batch, forward(batch.x, batch.task_id)),
+            label=label,
+        )
         mask = {name: pack(top_k(scores[name], k[name])) for name in weights}
         self.state["masks"][task.index] = mask
         self.state["used"] = self.union([protected, mask])

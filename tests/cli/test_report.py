@@ -34,7 +34,7 @@ def test_report_prints_what_its_flags_ask_for(out, capsys):
         ("new/a.HTML", ["--no-figures"], "<!doctype"),
         ("a.tex", [], "% Needs"),
         ("a.txt", [], "digits: paper"),
-        ("a.tex", ["--format", "markdown"], "### digits"),
+        ("a.tex", ["--format", "markdown"], "### Digits"),
     ],
 )
 def test_the_output_files_suffix_is_the_default_format(out, tmp_path, capsys, name, flags, start):
@@ -50,6 +50,10 @@ def test_the_output_files_suffix_is_the_default_format(out, tmp_path, capsys, na
         ["--metrics", "ac"],
         ["--figure-format", "gif"],
         ["--baseline", "gpm"],
+        ["--rename", "gpm=Theirs"],
+        ["--rename", "wsn"],
+        ["--label", "a}b"],
+        ["--columns", "rows"],
         ["--figures", "kept.md"],
         ["--output", "."],
         ["--output", "kept.md/below.md"],

@@ -30,6 +30,14 @@ def test_filters_take_names_as_the_papers_spell_them(tmp_path):
     assert len(report(tmp_path, dataset="CIFAR-100 Superclass").results) == 3
 
 
+def test_methods_takes_a_rows_label(tmp_path):
+    stored(tmp_path, [result("wsn"), *(result("leaf", overrides={"h": h, "k": h}) for h in (1, 2))])
+    found = report(tmp_path, methods="leaf (h=2, k=2),wsn").leaderboard
+    assert list(found.variant) == ["h=2, k=2", ""]
+    with pytest.raises(UsageError, match=r"Choose from: leaf \(h=1, k=1\); leaf"):
+        report(tmp_path, methods="leaf (h=2)")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -38,7 +46,7 @@ def test_filters_take_names_as_the_papers_spell_them(tmp_path):
         ({"baseline": "gpm"}, "unknown method 'gpm'"),
         ({"baseline": "all"}, "unknown method 'all'"),
         ({"chosen_task": 3}, "no task 3"),
-        ({"chosen_task": -1}, "no task -1"),
+        ({"chosen_task": -1}, "a task's number from 0"),
     ],
 )
 def test_bad_options_are_refused(tmp_path, options, message):

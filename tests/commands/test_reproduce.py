@@ -11,8 +11,7 @@ from clbench import UsageError
 from clbench.cli import app
 from clbench.core.results import TaskCost
 from clbench.planning import papers
-from helpers import planned_jobs
-from reporting.made_up import result, stored
+from reporting.made_up import pretend
 
 FULL_SIZES = {
     "table1": 10 * 5 * 5,
@@ -21,15 +20,6 @@ FULL_SIZES = {
     "figure3": (13 + 8) * 5,
     "figure4": 6 * 4 * 5,
 }
-
-
-def pretend(out, gain=0, changes=None, **options):
-    """Store made-up results where `run` would. Each task is learned to 70 + seed, then gains."""
-    for job in planned_jobs(**{"dataset": "cifar100", "seeds": 3} | options):
-        fields = job.spec.model_dump(exclude={"tasks"}) | {"fingerprint": "f" * 16}
-        learned = 70 + job.spec.seed
-        matrix = [[learned + gain] * task + [learned] for task in range(job.spec.tasks)]
-        stored(out, [result(accuracy=matrix, settings=job.settings, **fields | (changes or {}))])
 
 
 def from_store(experiment, out, **options):
@@ -97,7 +87,7 @@ def test_other_conditions_are_not_comparable(tmp_path, options, reason):
     (line,) = report.comparison.itertuples()
     assert (line.ours_mean, line.not_comparable) == (0, reason)
     assert report.comparison.difference.isna().all()
-    assert "not comparable" in said(report) and reason in said(report)
+    assert said(report).lower().count("not comparable") == 1 and reason in said(report)
 
 
 def test_stored_runs_with_other_options_fill_no_cell_and_are_mentioned(tmp_path):
@@ -155,7 +145,7 @@ def test_figure4_is_relative_to_our_largest_and_compares_on_an_a100(tmp_path, ha
     ("experiment", "options", "message"),
     [
         ("table9", {}, "unknown experiment"),
-        ("table2", {"methods": "gpm"}, "unknown method 'gpm'"),
+        ("table2", {"methods": "gmp"}, "unknown method 'gmp'"),
         ("table2", {"dataset": "cifar1000"}, "Did you mean 'cifar100'"),
         ("table2", {"tasks": 7}, "five_datasets has 5"),
         ("figure3", {"chosen_task": 20}, "past the end"),
@@ -233,3 +223,17 @@ def test_each_cell_of_a_classic_paper_is_one_run_that_can_be_compared(paper, run
     assert len(listed) == runs
     assert sorted(table.published_mean) == sorted(cell.mean for cell in papers.find(paper)[1])
     assert set(table.not_comparable) == {""}
+
+
+def test_it_says_once_what_holds_everywhere_and_shows_nothing_empty(tmp_path):
+    options = {
+        "methods": "leaf",
+        "protocol": "fast",
+        "dataset": "cifar100,miniimagenet",
+        "tasks": 2,
+    }
+    pretend(tmp_path, **options)
+    report = from_store("table2", tmp_path, **options)
+    assert said(report).count("ECAI 2024") == 1 and "Difference" not in said(report)
+    assert said(report).count("Not comparable") == 1
+    assert {name.rpartition("-")[2] for name in report.figures()} == {"accuracy", "task", "matrix"}

@@ -10,9 +10,11 @@ from statistics import fmean
 import clbench
 from clbench.core.identity import grouped
 from clbench.planning import papers
-from clbench.reporting.figures import Styles, draw
+from clbench.reporting.figures import draw
+from clbench.reporting.figures.canvas import encoded
 from clbench.reporting.grids import row_cell, spread
 from clbench.reporting.metrics import METRICS
+from clbench.reporting.naming import Naming
 from clbench.reporting.significance import Summary, paired_t_test
 from clbench.reporting.tables import make_tables
 from clbench.storage.runs import TRIALS
@@ -33,7 +35,7 @@ def stored(folder=REFERENCE):
 
 def table(which, methods=()):
     runs = [run for run in stored() if (run.dataset, run.protocol, run.tasks) == which]
-    (only,) = make_tables(runs, 0, methods=methods)
+    (only,) = make_tables(runs, 0, methods=methods, naming=Naming(as_in_papers=True))
     return only
 
 
@@ -176,8 +178,8 @@ def filled(text):
 
 def figure():
     shown = table(FAST, HEADLINE)
-    (plot,) = (plot for plot in draw(shown, Styles(shown.rows)) if plot.name.endswith("accuracy"))
-    return plot.encoded("png")
+    (plot,) = (plot for plot in draw(shown) if plot.name.endswith("accuracy"))
+    return encoded(plot.figure, "png", dpi=160)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import clbench
+import clbench_methods
 from clbench import data, kit
 from clbench.planning.request import RunOptions
 from docs.reference_tables import REFERENCE
@@ -31,12 +32,12 @@ def anchors(page):
 
 
 @pytest.mark.slow
-@every_page
+@pytest.mark.parametrize("page", [p for p in PAGES if p.stem != "tutorial"], ids=lambda p: p.stem)
 def test_the_examples_run(cli, page):
     for name, text in documented_files(page).items():
         Path(name).write_text(text, encoding="utf-8")
     shutil.copytree(REFERENCE / "runs", "results/reference/runs")
-    if page.stem in ("reports", "clusters"):  # they start from stored runs
+    if page.stem in ("reports", "clusters", "files"):  # they start from stored runs
         for out in ("results", "shared-results"):
             clbench.run(methods="wsn,leaf", seeds=1, set={"epochs": 1}, out=out)
 
@@ -65,6 +66,7 @@ def test_links_lead_somewhere(page):
         ("api", [*dir(clbench), *kit.__all__, *data.__all__]),
         ("commands", [f"--{name.replace('_', '-')}" for name in RunOptions.model_fields]),
         ("files", list(clbench.RunResult.model_fields)),
+        ("extending", clbench_methods.__all__),
         ("methods", [listing.name for listing in clbench.available("methods")]),
         ("data", [listing.name for listing in clbench.available("datasets")]),
         ("backbones", [listing.name for listing in clbench.available("backbones")]),

@@ -8,6 +8,7 @@ import pytest
 
 import clbench
 from clbench.data import from_tensors
+from clbench.engine import training
 from clbench.storage.runs import read_result
 from launchers.rig import matrices
 
@@ -195,3 +196,21 @@ def test_a_config_file_sweeps_listed_values_and_a_dry_run_lists_them(cli, tmp_pa
         f"capacity={capacity}, epochs=1" for capacity in (0.1, 0.5)
     ]
     assert "4 runs: 2 done, 2 missing." in cli("run", "--config", "sweep.toml", "--dry-run").out
+
+
+def test_a_long_sequence_saves_quick_tasks_together_and_still_resumes(tmp_path, monkeypatch):
+    monkeypatch.setattr(training._Checkpoints, "ALWAYS_SAVED_TASKS", 2)
+    monkeypatch.setattr(training._Checkpoints, "WORK_FOR_EACH_SAVE", 1e9)
+    monkeypatch.setattr(training._Checkpoints, "MOST_UNSAVED_SECONDS", 1e9)
+    options, starts = {"methods": "wsn", "seeds": 1, "set": "epochs=1"}, []
+
+    def interrupt_once(run, event):
+        starts.extend([event["task"]] if event["kind"] == "started" else [])
+        if event.get("task") == 4 and len(starts) == 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        clbench.run(**options, out=tmp_path / "a", callback=interrupt_once)
+    clbench.run(**options, out=tmp_path / "a", callback=interrupt_once)
+    clbench.run(**options, out=tmp_path / "b")
+    assert starts == [0, 2] and matrices(tmp_path / "a") == matrices(tmp_path / "b")

@@ -1,9 +1,14 @@
 """Progress, TensorBoard and the callback."""
 
+import re
+import subprocess
+import sys
+
 import pytest
 
 import clbench
 from clbench.core import errors
+from clbench.kit import training_log
 from clbench.launchers import progress
 from helpers import planned_jobs
 
@@ -54,6 +59,54 @@ def status(method, *events):
         for event in events:
             show(job, event)
         return show.active[job.spec.identity].status
+
+
+def test_progress_moves_within_an_epoch(rig, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", -1)
+    monkeypatch.setattr(training_log, "SECONDS_BETWEEN_REPORTS", 0)
+    heard = set()
+    rig.run(tasks=1, callback=lambda run, event: heard.add(event["kind"]))
+    assert "task 1/1, epoch 2/2 (50%), validation" in capsys.readouterr().err
+    assert "steps" not in heard
+    early = {"kind": "steps", "label": "", "task": 4, "epoch": 1, "epochs": 2, "share": 0.25}
+    assert status("wsn", early | {"seconds": 5.0}) == "task 5/5, epoch 1/2 (25%), 35 s left"
+
+
+def test_the_whole_sweep_is_estimated_from_each_rows_own_runs():
+    jobs = planned_jobs(methods="wsn,gpm,finetune", seeds=2)
+    with progress.Progress(jobs) as show:
+        assert show.sweep_seconds_left() is None
+        for job, seconds in zip(jobs, (0.1, 0.3), strict=False):  # two at once
+            show(job, EPOCH | {"task": 0, "epoch": 0, "seconds": seconds})
+        assert show.sweep_seconds_left() == pytest.approx(2 * (100 + 300 + 200) / 2, rel=0.1)
+
+
+@pytest.mark.slow
+def test_a_breakpoint_stops_in_the_method_and_reads_the_commands_input(tmp_path):
+    path = clbench.new_method(tmp_path / "mine")
+    learn = "def learn(self, task: Task) -> None:\n"
+    path.write_text(path.read_text().replace(learn, f"{learn}        breakpoint()\n"))
+    done = subprocess.run(
+        [sys.executable, "-m", "clbench", "run", "--methods", path, "--seeds", "1", "--tasks", "1"],
+        input="p 1000 + len(task.classes)\ncontinue\n",
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0 and "learn()" in done.stderr and "1002" in done.stderr
+
+
+def test_status_gives_folders_and_dates_and_tells_stopped_from_never_started(cli):
+    def interrupt(run, event):
+        if run.seed == 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        clbench.run(methods="wsn", seeds=3, tasks=1, set="epochs=1", callback=interrupt)
+    done, stopped, waiting = cli("status").out.splitlines()[2:5]
+    dated = r"\d{4}-\d\d-\d\d \d\d:\d\d +results/runs/digits/paper/wsn-\w+/seed"
+    assert re.search(f"{dated}0", done) and re.search(f"{dated}1 +Stopped", stopped)
+    assert "Never started" in waiting and not re.search(dated, waiting)
 
 
 def test_a_joint_run_has_only_its_own_epochs_left():

@@ -72,6 +72,30 @@ def test_a_revisit_changes_the_chosen_task_and_no_other(per_task_norm):
     assert toys.same(method.state["used"], method.union(masks.values()))
 
 
+@pytest.mark.parametrize("per_task_norm", [False, True])
+def test_with_several_chosen_tasks_a_revisit_changes_only_its_own(per_task_norm):
+    changed = []
+
+    class Watched(Leaf):
+        def revisit(self, chosen, current):
+            before = [toys.logits(self, task) for task in range(current.index + 1)]
+            super().revisit(chosen, current)
+            same = [torch.equal(old, toys.logits(self, task)) for task, old in enumerate(before)]
+            changed.append((current.index, chosen, [t for t, s in enumerate(same) if not s]))
+
+    def network():
+        return toys.network(per_task_norm=per_task_norm)
+
+    method = toys.build(Watched, network, chosen_task=(0, 1), lr=0.01, threshold=0)
+    events = toys.learn(method, 0, 1, 2, 3)
+    assert changed == [(2, 0, [0]), (3, 0, [0]), (3, 1, [1])]  # a first distance only sets μ
+    for chosen in (0, 1):
+        kept = method.kept_for(chosen)
+        assert torch.equal(kept["buffer"]["train"]["x"], toys.task(chosen).train.x)
+        own = [e["distance"] for e in toys.of_kind(events, "detect") if e["chosen"] == chosen]
+        assert kept["detector"]["distances"] == own and len(own) == 3 - chosen
+
+
 def test_leaf_is_wsn_until_its_first_revisit():
     def network():
         return toys.network(lambda: toys.convolutional(dropout=0.3))
@@ -107,10 +131,10 @@ def test_the_probe_gradient_is_zero_outside_its_mask():
     toys.learn(method, 0)
     mask, weights = method.state["masks"][0], method.network.weights
     inside = torch.cat([unpack(mask[name], weight).flatten() for name, weight in weights.items()])
-    gradient = method.gradient_under(mask)
+    gradient = method.gradient_under(mask, 0)
     assert gradient[inside].any()
     assert not gradient[~inside].any()
-    assert torch.equal(gradient, method.gradient_under(mask))
+    assert torch.equal(gradient, method.gradient_under(mask, 0))
 
 
 @pytest.mark.parametrize("scale", [1e-4, 1, 1e3])

@@ -2,6 +2,7 @@
 
 from clbench.core.results import RunResult, TaskCost, Traits
 from clbench.storage.runs import RunFolder
+from helpers import planned_jobs
 
 MATRIX = [[80], [85, 70], [78, 60, 90]]
 
@@ -34,7 +35,20 @@ def seeds(method, accs, first_seed=0, **fields):
     ]
 
 
+def ablated(h, accs, **fields):
+    return seeds("leaf", accs, overrides={"h": h}, **fields)
+
+
 def stored(out, results):
     for run in results:
         RunFolder.of(out, run).finish(run)
     return out
+
+
+def pretend(out, gain=0, changes=None, **options):
+    """Store made-up results where `run` would. Each task is learned to 70 + seed, then gains."""
+    for job in planned_jobs(**{"dataset": "cifar100", "seeds": 3} | options):
+        fields = job.spec.model_dump(exclude={"tasks"}) | {"fingerprint": "f" * 16}
+        learned = 70 + job.spec.seed
+        matrix = [[learned + gain] * task + [learned] for task in range(job.spec.tasks)]
+        stored(out, [result(accuracy=matrix, settings=job.settings, **fields | (changes or {}))])

@@ -10,7 +10,7 @@ import pytest
 
 from clbench import Report, UsageError
 from clbench.storage.runs import Unfinished
-from reporting.made_up import result, seeds
+from reporting.made_up import ablated, result, seeds
 
 AWKWARD = "=<b>$x^$ & 5% |a| *b* [red]\\input{c} #~_\x1b[2J é 名"
 
@@ -63,9 +63,38 @@ def test_each_format_has_its_own_bold(report):
 def test_latex_sets_datasets_side_by_side():
     runs = seeds("a", [70, 72]) + seeds("b", [60]) + seeds("a", [50, 52], dataset="other")
     text = Report(runs).render("latex", metrics="acc")
-    assert r"Metric & Method & digits & other \\" in text
+    assert r"Metric & Method & Digits & other \\" in text
     assert r"ACC & a & 71.00 $\pm$ 1.41 & 51.00 $\pm$ 1.41 \\" in text
     assert r" & b & 60.00 (n=1) &  \\" in text
+
+
+def test_latex_also_has_methods_by_metrics_in_one_column_with_a_label():
+    report = Report(seeds("agem", [70, 72]) + seeds("derpp", [60, 62], dataset="cifar100"))
+    text = report.render("latex", metrics="acc,bwt", columns="metrics", label="tab:main")
+    assert r"Method & ACC & BWT \\" in text and r"A-GEM & 71.00 $\pm$ 1.41 & 0.00" in text
+    assert re.findall(r"label\{(.*)\}", text) == ["tab:main", "tab:main-2"]
+    assert text.count(r"\begin{table}") == 2 and r"\caption{CIFAR-100: paper protocol" in text
+    assert r"\begin{table*}" in report.render("latex", metrics="all", columns="metrics")
+    with pytest.raises(UsageError, match="cannot be a LaTeX label"):
+        report.render("latex", label=r"}\input{x")
+
+
+def test_rows_take_the_users_names_but_data_keeps_the_typed_ones():
+    runs = ablated(1, [70]) + ablated(2, [72]) + seeds("ada_qpacknet", [60])
+    report = Report(runs).renamed({"LEAF": "Ours", "leaf(h=2)": "α & β", "digits": "Mine"})
+    text = report.render("latex", metrics="acc")
+    assert all(name in text for name in ("Ours (h=1)", r"$\alpha$ \& $\beta$", "Ada-QPackNet"))
+    assert "ada_qpacknet" in report.render() and "Mine: paper" in report.render()
+    legend = report.figures()["digits-paper-accuracy"].legends[0]
+    assert [text.get_text() for text in legend.texts] == ["Ours (h=1)", "α & β", "Ada-QPackNet"]
+    assert report.render("csv") == Report(runs).render("csv")
+    with pytest.raises(UsageError, match="no row is called 'gpm'"):
+        report.renamed({"gpm": "Theirs"})
+
+
+def test_the_page_opens_on_its_fullest_table():
+    runs = [result(dataset="a"), result(dataset="b"), result("gpm", dataset="b")]
+    assert re.search("<h3>(.)", Report(runs).render("html", figures=False))[1] == "b"
 
 
 def test_an_unknown_format_or_metric_is_refused(report):
@@ -145,6 +174,13 @@ addEventListener("load", () => {
   const seen = [names()];
   for (const click of [1, 2]) { heading.click(); seen.push(names()); }
   seen.push([...document.images].filter(image => image.naturalWidth).length);
+  document.body.style.width = "358px";  // what a screen of 390 leaves
+  const edge = document.body.getBoundingClientRect().right;
+  seen.push([...document.images].every(image => image.getBoundingClientRect().right <= edge));
+  for (const box of document.querySelectorAll(".scrolls")) box.scrollLeft = 9999;
+  const start = table.getBoundingClientRect().left + table.parentElement.scrollLeft - 1;
+  const methods = [...document.querySelectorAll("td.method")];
+  seen.push(methods.length > 4 && methods.every(c => c.getBoundingClientRect().left >= start));
   seen.push(document.documentElement.scrollWidth <= innerWidth);
   document.title = seen.join(" ");
 });
@@ -155,7 +191,9 @@ addEventListener("load", () => {
 def test_the_page_sorts_in_chromium_on_a_narrow_screen_with_no_console_error(tmp_path):
     finals = {"a": [70, 99], "b": [81, 80], "c": [78, 60]}  # BWT is −10, +1 and −2
     runs = [result(name, accuracy=[[80], last]) for name, last in finals.items()]
-    page = Report([*runs, result("joint", accuracy=[[None], [99, 99]])]).render("html")
+    page = Report([*runs, result("joint", accuracy=[[None], [99, 99]])], baseline="a").render(
+        "html"
+    )
     assert not re.search(r'(src|href)="(?!data:|#)', page)
     (tmp_path / "page.html").write_text(page + PROBE, encoding="utf-8")
     flags = [*CHROMIUM_FLAGS.split(), f"--user-data-dir={tmp_path}"]
@@ -169,4 +207,4 @@ def test_the_page_sorts_in_chromium_on_a_narrow_screen_with_no_console_error(tmp
         timeout=120,
     )
     assert "CONSOLE" not in browser.stderr
-    assert "<title>joint,a,b,c b,c,a,joint a,c,b,joint 5 true</title>" in browser.stdout
+    assert "<title>joint,a,b,c b,c,a,joint a,c,b,joint 5 true true true</title>" in browser.stdout

@@ -7,16 +7,16 @@ from clbench import Report, Traits, UsageError
 from clbench.core.identity import FIELDS, RunSpec
 from clbench.core.results import TaskCost
 from clbench.storage.runs import Unfinished
-from reporting.made_up import result, seeds
+from reporting.made_up import ablated, result, seeds
 
 
 def said(report, **options):
     return " ".join(report.render(**options).split())
 
 
-def starred(results, metric="acc", **options):
+def starred(results, metric="acc", marks="*~", **options):
     table = Report(results, **options).render(metrics=metric)
-    return set(re.findall(r"^(\w.*?) +\d+ +\*", table, re.MULTILINE))
+    return set(re.findall(rf"^(\w.*?) +\d+ +[{marks}]", table, re.MULTILINE))
 
 
 def test_every_measure_of_a_known_matrix():
@@ -41,7 +41,7 @@ def test_seeds_are_pooled_and_counted():
 def test_a_table_states_its_conditions():
     title = "digits: paper protocol, mlp, 2 tasks, chosen task 0, 2 to 3 seeds"
     for format in ("table", "markdown", "latex", "html"):
-        assert title in Report(seeds("a", [1, 2]) + seeds("b", [1, 2, 3])).render(format)
+        assert title in Report(seeds("a", [1, 2]) + seeds("b", [1, 2, 3])).render(format).lower()
 
 
 def test_what_is_unknown_is_empty_and_never_zero():
@@ -67,7 +67,7 @@ def test_rows_with_another_chosen_task_are_not_compared_on_it():
     assert (compared["acc"], compared["chosen_task_acc"]) == ({"b", "c"}, {"b"})
 
 
-def test_bold_marks_the_best_and_what_cannot_be_told_from_it():
+def test_bold_is_the_best_mean_and_a_lighter_mark_what_cannot_be_told_from_it():
     runs = [
         *seeds("best", [80, 82, 84]),
         *seeds("close", [81, 80, 83]),
@@ -75,7 +75,9 @@ def test_bold_marks_the_best_and_what_cannot_be_told_from_it():
         *seeds("steadily_lower", [79, 81.01, 82.99]),
         *seeds("multitask", [90, 91, 92], traits=Traits(reference=True)),
     ]
-    assert starred(runs) == {"best", "close", "twin"}
+    assert (starred(runs, marks="*"), starred(runs, marks="~")) == ({"best", "twin"}, {"close"})
+    assert r"\underline{81.33" in Report(runs).render("latex")
+    assert " *81.33 ± 1.53* " in Report(runs).render("markdown")
     assert "not ranked: multitask" in said(Report(runs))
     assert "Identical accuracies on every seed: best, twin." in said(Report(runs))
 
@@ -104,6 +106,7 @@ def test_differences_from_a_baseline_name_their_test():
     report = Report(seeds("wsn", [70, 80, 60]) + seeds("leaf", [71, 82, 63]), baseline="wsn")
     assert "ACC leaf 3 +2.00 [-0.48, +4.48] 0.074 cannot tell" in said(report)
     assert "BWT leaf 3 +0.00 identical" in said(report)
+    assert "It does not mean that the methods are equal" in said(report)
     assert "t-test, paired by seed" in said(report) and "0.0625" in said(report)
     row = report.leaderboard.set_index("method").loc["leaf"]
     assert (row.acc_difference, row.acc_p_holm) == pytest.approx((2, 1 - math.sqrt(12 / 14)))
@@ -180,3 +183,28 @@ def test_the_usual_table_fits_a_terminal():
 def test_a_failed_run_is_labelled_by_what_sets_it_apart():
     failed = Unfinished(spec=result("leaf", overrides={"lr": 9}), error="it diverged")
     assert "leaf (lr=9) digits paper 0 failed" in said(Report([result("leaf")], [failed]))
+
+
+def test_an_ablation_is_ordered_by_its_option_at_the_place_of_its_best_row():
+    runs = [run for h, acc in [(10, 90), (2, 50), (0.5, 70)] for run in ablated(h, [acc])]
+    labels = Report([*runs, *seeds("a", [95]), *seeds("b", [80])]).leaderboard
+    assert list(labels.method) == ["a", "leaf", "leaf", "leaf", "b"]
+    assert list(labels.h[1:4]) == [0.5, 2, 10]
+
+
+def test_frames_have_the_settings_the_matrices_and_the_events():
+    events = [{"kind": "revisit", "task": 2, "after": 88.0, "seed": "its own"}]
+    report = Report([result(settings={"lr": 0.1, "tasks": 7}, events=events), result("gpm")])
+    for frame in (report.leaderboard, report.runs, report.matrices, report.events):
+        wsn = frame[frame.method == "wsn"]
+        assert wsn[["lr", "tasks", "set.tasks"]].drop_duplicates().values.tolist() == [[0.1, 3, 7]]
+    matrix = report.matrices.query("method == 'gpm'").set_index(["after_task", "task"]).accuracy
+    assert len(matrix) == 6 and (matrix[1, 0], matrix[2, 1]) == (85, 60)
+    (event,) = report.events.to_dict("records")
+    assert (event["task"], event["after"], event["seed"], event["event.seed"]) == (
+        2,
+        88,
+        0,
+        "its own",
+    )
+    assert report.curves.empty

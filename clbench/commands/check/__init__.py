@@ -38,6 +38,7 @@ def check(
     set: Mapping[str, Any] | list[str] | None = None,
     device: str = "auto",
     scenario: str | None = None,
+    chosen_task: int | str | Sequence[int] = 0,
 ) -> list[Finding]:
     """Run the checks on each method, given by name or file, in each scenario that it declares.
 
@@ -48,6 +49,7 @@ def check(
             methods=methods,
             set=set or {},
             device=device,
+            chosen_task=chosen_task,
             dataset=Patterns,
             backbone="small_cnn",
             protocol="fast",
@@ -69,6 +71,7 @@ def _jobs(options: RunOptions, only: str | None) -> list[Job]:
     scenarios = [match("scenario", only, SCENARIOS)] if only else SCENARIOS
     requests = [options.model_copy(update={"scenario": scenario}) for scenario in scenarios]
     found = [s for request in requests for s in setups(request, skip_misfits=not only)]
+    found = found or setups(options)  # which says why it does not fit
     by_method = grouped(in_order(plan(found, prepare=False).values()), lambda job: job.spec.method)
     return [job for jobs in by_method.values() for job in jobs]
 

@@ -90,10 +90,11 @@ def never_forgets(trial: Trial) -> str | None:
         raise NotApplicable("It does not declare Traits(forget_free=True).")
     if spec.scenario != "task":
         raise NotApplicable("Outside the task scenario, an old task has no logits of its own.")
+    chosen = trial.reference.method.chosen_tasks if traits.uses_chosen_task else ()
     for later, (before, after) in enumerate(pairwise(trial.after_testing), 1):
         for task_id in range(later):
             name = digests.logits_name(task_id)
-            if task_id != spec.chosen_task and before[name] != after[name]:
+            if task_id not in chosen and before[name] != after[name]:
                 return f"Learning task {later} changed {name}."
     return None
 

@@ -193,6 +193,8 @@ def _write_config(path: Path, tuning: Tuning, bases: Sequence[Setup], options: T
             )
         )
     dataset = bases[0].testbed.dataset.reference
-    conditions = {"dataset": [dataset]} if isinstance(dataset, str) else {}
-    conditions |= options.model_dump(include=config_file.OPTIONS - {"dataset"}, exclude_none=True)
+    conditions: dict[str, Any] = {"dataset": [dataset]} if isinstance(dataset, str) else {}
+    if options.backbone and isinstance(network := bases[0].testbed.backbone.reference, str):
+        conditions["backbone"] = network
+    conditions |= options.model_dump(include=config_file.OPTIONS - {"dataset", "backbone"})
     config_file.write(path, conditions, shared, choices)

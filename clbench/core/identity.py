@@ -169,12 +169,18 @@ def differing(details: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     return [{key: each.get(key, "default") for key in varied} for each in details]
 
 
-def variants_by_group(specs: Iterable[RunSpec]) -> dict[str, str]:
-    """Outside any table, what sets each row apart from those of its method and benchmark."""
+def variants_by_group(
+    specs: Iterable[RunSpec], settings: Mapping[str, Mapping[str, Any]] | None = None
+) -> dict[str, str]:
+    """Outside any table, what sets each row apart from those of its method and benchmark.
+
+    A default is shown by its value if the spec is a result, or `settings` has its group.
+    """
     variants = {}
     distinct = {spec.group: spec for spec in specs}.values()
     for alike in grouped(distinct, lambda s: (s.method, s.benchmark, s.protocol)).values():
         details = [s.options | s.details("table") | s.details("row") for s in alike]
         for spec, own in zip(alike, differing(details), strict=True):
-            variants[spec.group] = assignments(own)
+            known = (settings or {}).get(spec.group) or getattr(spec, "settings", {})
+            variants[spec.group] = assignments({k: known.get(k, v) for k, v in own.items()})
     return variants

@@ -1,10 +1,13 @@
 """How code deep inside a run reports progress and pauses the clock, with no handle passed down."""
 
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 
@@ -37,11 +40,28 @@ def monitoring(monitor: Monitor) -> Iterator[Monitor]:
 @contextmanager
 def off_the_clock() -> Iterator[None]:
     """For work that is not the method's, such as compiling a kernel."""
-    started = time.perf_counter()
+    monitor = current()
+    started = monitor.now()
     try:
         yield
     finally:
-        current().paused_seconds += time.perf_counter() - started
+        monitor.paused_seconds += monitor.now() - started
+
+
+@contextmanager
+def untimed_imports(modules: Collection[str]) -> Iterator[None]:
+    class Finder(MetaPathFinder):
+        def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+            spec = PathFinder.find_spec(name, path) if name in modules else None
+            if spec and spec.loader:
+                vars(spec.loader)["exec_module"] = off_the_clock()(spec.loader.exec_module)
+            return spec
+
+    sys.meta_path.insert(0, finder := Finder())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
 
 
 def emit(kind: str, /, **values: Any) -> None:

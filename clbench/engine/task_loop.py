@@ -11,7 +11,7 @@ from clbench.api.task import Split, Task
 from clbench.core.errors import DamagedFile, RunError, catching_exit, describe
 from clbench.core.files import set_aside
 from clbench.core.identity import RunSpec
-from clbench.core.monitor import Monitor, monitoring
+from clbench.core.monitor import Monitor, monitoring, untimed_imports
 from clbench.core.randomness import seed_stream
 from clbench.core.results import Curve, Event, History, Matrix, RunResult, TaskCost, now
 from clbench.core.settings import validate
@@ -25,6 +25,9 @@ from clbench.planning.setups import DATA, section
 from clbench.storage import checkpoint
 
 Listener = Callable[[Event], None]
+
+# PyTorch takes seconds to import these at their first use, as by a class of torch.optim.
+_LOADED_LATE = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes")
 
 
 class Run:
@@ -146,7 +149,7 @@ class Run:
         if on_gpu := self.device.type == "cuda":
             torch.cuda.synchronize()
             torch.cuda.reset_peak_memory_stats()
-        with monitoring(Monitor(self._record)) as monitor:
+        with monitoring(Monitor(self._record)) as monitor, untimed_imports(_LOADED_LATE):
             started = monitor.now()
             if self.method.traits.joint:
                 self.method.learn_jointly(tasks)

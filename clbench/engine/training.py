@@ -1,7 +1,6 @@
 """Training a job to its end: from its checkpoint if it has one, to its stored result."""
 
 import time
-from importlib import import_module
 
 import torch
 
@@ -52,8 +51,6 @@ def train(job: Job, listen: Listener, *, own_process: bool = False) -> RunResult
     deterministic = job.settings["backbone.deterministic"]
     with machine.reproducible(device, job.threads, deterministic=deterministic), catching_exit():
         choose_device(job.device)  # a cluster's node may differ from the one that planned
-        if job.spec.source_hash:  # a plugin's first torch.optim class would import it, on the clock
-            import_module("torch._dynamo")
         run = Run(job, relay, own_process)
         _require_as_planned(job, run.benchmark.shape, own_process)
         run.resume()

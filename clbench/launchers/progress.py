@@ -67,7 +67,8 @@ class _Active:
 class Progress:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.total, self.ended = len(jobs), 0
-        self.variants = variants_by_group(job.spec for job in jobs)
+        settings = {job.spec.group: job.settings for job in jobs}
+        self.variants = variants_by_group((job.spec for job in jobs), settings)
         self.waiting = Counter(job.spec.group for job in jobs)
         self.active: dict[str, _Active] = {}
         self.most_at_once = 1

@@ -162,9 +162,13 @@ class Reproduction(Report):
                 columns[title] = [cells.get(label, Cell("")) for label in by_label]
         body = [[*line] for line in zip(*columns.values(), strict=True)]
         grid = self._grid(lines, naming, [*columns], body, [*_not_comparable(lines, naming)])
+        # A caption would read "Table 1: Table 1 on".
+        experiment = self._paper.experiments[lines[0].experiment].title
+        title = grid.title.removeprefix(f"{experiment} on ")
         if len({*seeds}) == 1 and seeds[0]:
-            return replace(grid, title=f"{grid.title}, {counted(seeds[0], 'seed')}")
-        return grid
+            title += f", {counted(seeds[0], 'seed')}"
+        source = f"The experiment is {experiment} of {self._paper.citation}."
+        return replace(grid, title=title, notes=[*grid.notes[:-1], source])
 
     def _grid(
         self,

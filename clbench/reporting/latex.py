@@ -74,7 +74,8 @@ def _table(grid: Grid, label: str) -> str:
         rf"\begin{{{environment}}}",
         rf"\caption{{{_escaped(f'{grid.title}.{scale}')}}}",
         rf"\label{{{label}}}",
-        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}\smallskip",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}",
+        r"\medskip",
         rf"\begin{{tabular}}{{{layout}}}",
         r"\toprule",
         _line(map(Cell, grid.header)),
@@ -88,7 +89,7 @@ def _table(grid: Grid, label: str) -> str:
         lines.append(_line([Cell("") if block and block == previous else first, *rest]))
     lines += [r"\bottomrule", r"\end{tabular}"]
     if notes:
-        lines += [r"\par\smallskip\raggedright", *(rf"{_escaped(note)}\par" for note in notes)]
+        lines += [r"\par\medskip\raggedright", *(rf"{_escaped(note)}\par" for note in notes)]
     return "\n".join([*lines, rf"\end{{{environment}}}", ""])
 
 

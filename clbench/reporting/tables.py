@@ -83,6 +83,7 @@ class Table:
     baseline: Row | None
     departures: str  # from the protocol, which all its rows share
     variant: str = ""  # its settings, and what else sets it apart from tables of its dataset
+    has_namesake: bool = False  # another table has its benchmark and protocol
 
     @property
     def first(self) -> RunResult:
@@ -94,8 +95,9 @@ class Table:
 
     @property
     def label(self) -> str:
-        """With the names that commands take."""
-        return f"{labelled(self.first.benchmark, self.variant)}-{self.first.protocol}"
+        """For a file's name or a LaTeX label."""
+        variant = self.variant if self.has_namesake else ""
+        return f"{labelled(self.first.benchmark, variant)}-{self.first.protocol}"
 
     @property
     def runs(self) -> int:
@@ -201,6 +203,7 @@ def make_tables(
         details = differing([table.first.details("table") for table in alike_tables])
         for table, own in zip(alike_tables, details, strict=True):
             run = table.first
+            table.has_namesake = [t.first.protocol for t in alike_tables].count(run.protocol) > 1
             changed = {k: v for k, v in _departures(run).items() if k.startswith(SHARED_SETTINGS)}
             known = {key: value for key, value in own.items() if value not in (None, "default")}
             table.variant = assignments(known | run.settings_at("table") | changed)

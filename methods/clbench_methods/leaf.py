@@ -69,7 +69,7 @@ class Leaf(Wsn):
 
     def notes(self) -> list[str]:
         if self.state["detector"]["distances"] and not self.state["revisits"]:
-            return ["The detector never fired, so this is WSN."]
+            return ["The detector never fired, so there was no revisit."]
         return []
 
     def fill_buffer(self, task: Task) -> None:

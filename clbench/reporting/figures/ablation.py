@@ -77,7 +77,7 @@ def _lay_out(axes: Axes, option: str, rows: Sequence[Row]) -> dict[Row, float]:
         texts = {row: f"{value:g}" for row, value in values.items()}
         distinct = sorted({*values.values()})
         gaps = np.diff(distinct)
-        is_crowded = gaps.min() < (distinct[-1] - distinct[0]) / 12
+        is_crowded = gaps.min() < gaps.max() / 4
         if is_crowded and distinct[0] > 0 and distinct[-1] >= 10 * distinct[0]:
             axes.set_xscale("log")
             axes.minorticks_off()

@@ -11,8 +11,8 @@ from clbench.reporting.figures.canvas import Plot, Values
 from clbench.reporting.figures.styles import Styles
 from clbench.reporting.tables import Row
 
-_CROWDED = 1 / 8  # of a panel's height: lines that stay so near each other get a closer view
-_MOST_VIEWS = 2
+# For each closer view: it shows lines that stay within this share of the last view's height.
+_CROWDED = (1 / 8, 1 / 5)
 
 
 def progress(rows: Sequence[Row], styles: Styles) -> Plot:
@@ -49,7 +49,7 @@ def _lines(axes: Axes, by_seed: Mapping[Row, Values], styles: Styles) -> None:
     for place, (row, values) in reversed(list(enumerate(by_seed.items()))):
         means = values.mean(axis=0)
         axes.plot(means, markevery=canvas.staggered(place, len(means)), **styles(row))
-        canvas.band(axes, range(len(means)), values, styles(row)["color"])
+        canvas.band(axes, range(len(means)), values, styles(row)["color"], among=len(by_seed))
         if row.first.traits.joint:
             axes.axhline(means[-1], **styles(row, linestyle=":", marker=""))
     axes.grid(axis="y")
@@ -60,8 +60,8 @@ def _closer_views(means: Mapping[Row, Values]) -> list[list[Row]]:
     """The largest crowd of lines, and then the largest crowd within it."""
     lines = {row: line for row, line in means.items() if not np.isnan(line).any()}
     views: list[list[Row]] = []
-    while len(lines) > 1 and len(views) < _MOST_VIEWS:
-        reach = _CROWDED * np.ptp([*lines.values()])
+    while len(lines) > 1 and len(views) < len(_CROWDED):
+        reach = _CROWDED[len(views)] * np.ptp([*lines.values()])
         crowds = (
             [row for row, line in lines.items() if np.abs(line - middle).max() <= reach]
             for middle in lines.values()

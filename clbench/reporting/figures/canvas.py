@@ -34,6 +34,7 @@ _RC: dict[Any, Any] = {
     "ytick.labelsize": 7,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.axisbelow": True,
     "axes.linewidth": 0.6,
     "axes.formatter.useoffset": False,
     "grid.color": "0.92",
@@ -102,9 +103,8 @@ def small_panels(count: int, **shared: Any) -> tuple[Figure, list[Axes]]:
 def name_panel(axes: Axes, name: str) -> None:
     spec = axes.get_subplotspec()
     across = spec.get_geometry()[1] if spec else 1
-    is_tight = len(name) * across > 40
-    width = (_LETTERS_ACROSS - 6 * across) // across
-    axes.set_title(_folded(name, width), fontsize=6 if is_tight else None)
+    width, size = {1: (52, 7), 2: (24, 6.5), 3: (13, 6)}[across]
+    axes.set_title(_folded(name, width), fontsize=size)
 
 
 def legend(figure: Figure, styles: Mapping[str, Style], title: str = "") -> None:
@@ -138,11 +138,15 @@ def with_seeds(row: Row) -> str:
     return f"{row.name}, n={len(row.runs)}"
 
 
-def band(axes: Axes, x: Sequence[float] | NDArray[Any], by_seed: Values, colour: Any) -> None:
-    """One standard deviation either side of the mean."""
+def band(
+    axes: Axes, x: Sequence[float] | NDArray[Any], by_seed: Values, colour: Any, among: int = 1
+) -> None:
+    """One standard deviation either side of the mean. It is fainter among many."""
     if len(by_seed) > 1:
         mean, deviation = by_seed.mean(axis=0), by_seed.std(axis=0, ddof=1)
-        axes.fill_between(x, mean - deviation, mean + deviation, color=colour, alpha=0.14, lw=0)
+        top = np.minimum(mean + deviation, max(100, np.nanmax(by_seed)))  # no accuracy is higher
+        alpha = 0.14 if among <= 3 else 0.07
+        axes.fill_between(x, mean - deviation, top, color=colour, alpha=alpha, linewidth=0)
 
 
 def count_tasks(axes: Axes) -> None:
@@ -170,4 +174,4 @@ def accuracies(row: Row) -> Values:
 
 
 def _folded(label: str, width: int) -> str:
-    return textwrap.fill(printable(label), width, max_lines=3, placeholder="…")
+    return textwrap.fill(printable(label), width, max_lines=4, placeholder="…")

@@ -16,7 +16,7 @@ COLOURS = (
     *("#8c564b", "#44aa99", "#999933", "#8a8a8a", "#332288", "#f0722b", "#a50f5a", "#6fcf3c"),
     *("#9c8cf0", "#005f69", "#ff2fa0", "#d2a679"),
 )
-_MARKERS = "<>Dx^+op*d1PXvs234h"
+_MARKERS = "osD^vPX*<>pdh"
 _DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
 _FILLS = ("full", "none", "left", "right", "top", "bottom")
 
@@ -29,9 +29,10 @@ class Styles:
 
     def __init__(self, rows: Iterable[Row]) -> None:
         by_method = grouped(dict.fromkeys(rows), lambda row: row.first.method)
-        methods = [*titles("method"), *sorted(by_method.keys() - titles("method").keys())]
+        built_in = [*titles("method")]
+        users = sorted(by_method.keys() - {*built_in})
         places = [
-            (variant, methods.index(method), row)
+            (variant, (users if method in users else built_in).index(method), row)
             for method, siblings in by_method.items()
             for variant, row in enumerate(siblings)
         ]

@@ -121,7 +121,8 @@ class Registry(Generic[T]):
         # `from_tensors` makes a class, which the file then names.
         defined |= {name: cls for name, cls in classes.items() if MemoryBenchmark in cls.__bases__}
         if not defined:
-            raise UsageError(f"{path} defines no subclass of clbench's {self.base.__name__}.")
+            package = "clbench.data" if self.base is Benchmark else "clbench"
+            raise UsageError(f"{path} defines no subclass of {package}.{self.base.__name__}.")
         if wanted is None and len(defined) > 1:
             raise UsageError(
                 f"{path} defines {', '.join(defined)}. Name one, as {path.name}:CLASS."

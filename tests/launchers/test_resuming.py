@@ -184,7 +184,7 @@ def test_a_config_file_sweeps_listed_values_and_a_dry_run_lists_them(cli, tmp_pa
     listed = cli("run", "--config", "sweep.toml", "--dry-run")
     assert listed.status == 0
     assert [line.split() for line in listed.out.splitlines()[2:6]] == [
-        ["missing", "wsn", "digits", "paper", seed, f"capacity={capacity}"]
+        ["missing", "wsn", "digits", "paper", seed, f"capacity={capacity}", "Never", "started."]
         for capacity in (0.1, 0.5)
         for seed in "01"
     ]

@@ -12,7 +12,7 @@ from clbench.kit import training_log
 from clbench.launchers import progress
 from helpers import planned_jobs
 
-EPOCH = {"kind": "epoch", "label": "", "epochs": 200, "validation_accuracy": 50.0}
+EPOCH = {"kind": "epoch", "label": "", "epochs": 200, "loss": 1.0, "validation_accuracy": 50.0}
 
 
 def test_off_a_terminal_progress_is_plain_lines(rig, capsys, monkeypatch):

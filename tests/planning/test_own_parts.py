@@ -66,7 +66,7 @@ def test_a_file_can_make_its_benchmark_from_tensors():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"dataset": "wide.py"}, "defines no subclass of clbench's Benchmark"),
+        ({"dataset": "wide.py"}, r"defines no subclass of clbench\.data\.Benchmark"),
         ({"backbone": "wide.py:Wode"}, "unknown class in wide.py"),
         ({"backbone": "wide"}, r"Did you mean wide\.py"),
         ({"backbone": "nowhere.py"}, "there is no file"),

@@ -44,6 +44,7 @@ def test_the_result_loads_whole_and_keeps_its_identity(out, options):
     assert result.identity == IDENTITY
     loaded = result.model_dump(mode="json")
     assert loaded["traits"].pop("independent") is False
+    assert [curve.pop("terms") for curve in loaded["curves"]] == [{}, {}]
     assert {key: loaded[key] for key in stored} == stored
 
 

@@ -176,8 +176,9 @@ class Network(nn.Module):
         x = x.to(self.mean.dtype)
         if self._size and x.shape[2:] != self._size:
             x = F.interpolate(x, self._size, mode="bilinear", antialias=True)
-        row = task_id if self.knows_task else 0
-        return (x - self.mean[row]) / self.std[row]
+        if not self.knows_task:
+            return (x - self.mean) / self.std
+        return (x - self.mean[task_id]) / self.std[task_id]
 
     def trunk_features(
         self, x: Tensor, statistics: int | None, weights: Mapping[str, Tensor] | None = None

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+_IMAGES_FETCHED_AT_ONCE = 128  # for several small batches, since each fetch has a fixed cost
 EVALUATION_BATCH = 256
 EVALUATION_VALUES = EVALUATION_BATCH * 3 * 256**2  # so that larger images come in smaller batches
 
@@ -51,8 +52,11 @@ class Split:
 
     def training_batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """One shuffled pass, with the benchmark's augmentation."""
-        for indices in self._shuffled().split(self.batch_sizes(size)):
-            yield self.augmented(self.x[indices]), self.y[indices]
+        sizes, together = self.batch_sizes(size), max(1, _IMAGES_FETCHED_AT_ONCE // size)
+        groups = [sizes[start : start + together] for start in range(0, len(sizes), together)]
+        for group, rows in zip(groups, self._shuffled().split([*map(sum, groups)]), strict=True):
+            for x, y in zip(self.x[rows].split(group), self.y[rows].split(group), strict=True):
+                yield self.augmented(x), y
 
     def evaluation_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of equal size, since under `norm=batch` a small one would be judged unfairly."""

@@ -49,6 +49,9 @@ class Replay(Classic):
 
     def logits(self, task: Task, *batches: Examples) -> tuple[Tensor, ...]:
         """Every unit's logits for each batch, from one pass."""
+        if len(batches) == 1:  # joining and splitting would add a tenth to a small step
+            x, task_ids = batches[0]["x"], batches[0]["task"]
+            return (self.network.all_logits(task.train.augmented(x), task_ids),)
         x, task_ids = (torch.cat([batch[key] for batch in batches]) for key in ("x", "task"))
         logits = self.network.all_logits(task.train.augmented(x), task_ids)
         return logits.split_with_sizes([len(batch["y"]) for batch in batches])

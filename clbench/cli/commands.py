@@ -144,8 +144,9 @@ def status(
 
 def remove(
     folder: Annotated[Path, typer.Argument(help="An output folder.")] = Path("results"),
-    methods: Annotated[str, typer.Option(help="Only these methods, or rows by label.")] = "",
-    dataset: Annotated[str, typer.Option(help="Only these datasets.")] = "",
+    methods: Annotated[str | None, typer.Option(help="Only these methods, or labels.")] = None,
+    dataset: Annotated[str | None, typer.Option(help="Only these datasets.")] = None,
+    fingerprint: Annotated[str | None, typer.Option(help="Only this copy of the data.")] = None,
     seed_list: Annotated[str | None, typer.Option(help="Only these seeds.")] = None,
     superseded: Annotated[
         bool, typer.Option("--superseded", help="Only runs that the same command has redone.")
@@ -169,6 +170,7 @@ def remove(
         methods=methods,
         dataset=dataset,
         seed_list=seed_list,
+        fingerprint=fingerprint,
         superseded=superseded,
         unfinished=unfinished,
         confirm=confirm,

@@ -1,7 +1,8 @@
 """A CSV file that lists images, with their labels and perhaps their tasks, as a benchmark."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,8 @@ from clbench.data.own_files import FileBenchmark, FileSource, digest
 from clbench.data.source import Source
 
 SUFFIXES = (".csv", ".tsv")
+# A dash is a minus sign only at the start or after a space, and not as in "task-2".
+_NUMBERED = re.compile(r"(\D*?)((?:(?<!\S)-)?[0-9]+(?:[.,][0-9]+)?)(\D*)")
 
 
 class _Classes:
@@ -30,9 +33,8 @@ class _Classes:
 
     def __init__(self, rows: Sequence[Row]) -> None:
         labels, tasks = _spellings(r.label for r in rows), _spellings(r.task for r in rows)
-        self.tasks = [*tasks.values()]
-        if all(any(map(str.isdecimal, task)) for task in self.tasks):
-            self.tasks.sort(key=natural_order)
+        self.merged = [*_about_letter_case(rows)]
+        self.tasks = _in_order([*tasks.values()])
         found = {(labels[folded(r.label)], tasks[folded(r.task)]) for r in rows}
         pairs = sorted(found, key=lambda pair: (natural_order(pair[0]), self.tasks.index(pair[1])))
         self.labels = [label for label, _ in pairs]
@@ -48,6 +50,28 @@ class _Classes:
 
     def name_of(self, row: Row) -> str:
         return self.names[folded(row.label), folded(row.task)]
+
+
+def _in_order(tasks: list[str]) -> list[str]:
+    """By their numbers if they differ in nothing else, or else as they are listed."""
+    parts = {task: _NUMBERED.fullmatch(folded(task)) for task in tasks}
+    numbers = {task: float(found[2].replace(",", ".")) for task, found in parts.items() if found}
+    if (
+        len(numbers) < len(tasks)
+        or len({found.group(1, 3) for found in parts.values() if found}) > 1
+    ):
+        return tasks
+    return sorted(tasks, key=numbers.__getitem__)
+
+
+def _about_letter_case(rows: Sequence[Row]) -> Iterator[str]:
+    """Labels that differ only in case are one class. As single letters they may well be two."""
+    for alike in grouped(rows, lambda row: folded(row.label)).values():
+        if other := next((row for row in alike if row.label != alike[0].label), None):
+            both = " and ".join(f"{row.label} ({row.image.place})" for row in (alike[0], other))
+            if len(other.label) == 1:
+                raise UsageError(f"the labels {both} differ only in letter case. Rename one.")
+            yield both
 
 
 def _spellings(texts: Iterable[str]) -> dict[str, str]:
@@ -82,6 +106,8 @@ class _ListSource(FileSource):
     def bundled(self) -> Copy:
         if {"val", "test"} <= self._by_split.keys():
             log.warning("Left out the validation split of %s, which has a test split.", self.title)
+        if self._classes.merged:
+            log.warning("Each of these pairs is one class: %s.", some(self._classes.merged, "; "))
         if self._classes.by_task:
             log.info("Its tasks, in order: %s", some(map(printable, self._classes.tasks), most=20))
         return super().bundled()

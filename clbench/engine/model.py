@@ -108,7 +108,8 @@ class Model:
 
     def _as_pixels(self, images: Any) -> Any:
         pictures = [images] if isinstance(images, Picture) else images
-        if hasattr(pictures, "__array__") and not hasattr(pictures, "index"):  # pandas has both
+        is_of_numbers = isinstance(images, np.ndarray) and images.dtype.kind not in "OU"
+        if is_of_numbers or isinstance(images, Tensor):
             return images
         if not (pictures := list(pictures)):
             raise UsageError("give at least one image.")

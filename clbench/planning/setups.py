@@ -301,5 +301,5 @@ def _alternatives(assignment: Assignment, schema: type[Settings]) -> list[Assign
     if not values:
         raise UsageError(f"the list of values for {key} is empty.")
     if takes(schema, key, values) and not any(takes(schema, key, value) for value in values):
-        return [assignment]
+        return [assignment._replace(value=values)]
     return [assignment._replace(value=value) for value in values]

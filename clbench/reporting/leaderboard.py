@@ -13,23 +13,33 @@ from clbench.storage.locks import WHOLE_FOLDER, lock
 from clbench.storage.runs import read_folder
 
 
-def write_leaderboard(out: Path, chosen_task: Chosen, *, emptied: bool = False) -> None:
-    """With no results, the file is left alone unless they were removed, as `emptied` says."""
+def write_leaderboard(out: Path, chosen_task: Chosen) -> None:
     path = out / "leaderboard.csv"
     try:
         with lock(out, WHOLE_FOLDER):
             results, _ = read_folder(out)
-            is_users = path.exists() and not _is_ours(path)
             if not results:
-                if emptied and not is_users:
-                    path.unlink(missing_ok=True)
                 return
-            if is_users:
+            if path.exists() and not _is_ours(path):
                 kept = move_aside(path, path.stem, path.suffix)
                 log.warning("%s is not as clbench writes it, so it is kept as %s.", path, kept.name)
             write_text(path, Report(results, chosen_task=chosen_task).render("csv"))
     except OSError as error:  # it can be rebuilt, and the tables matter more
         log.warning("The leaderboard was not updated: %s", error)
+
+
+def update_after_removal(out: Path) -> None:
+    """The rows that remain are scored on the chosen task that they were scored on before."""
+    path, (results, _) = out / "leaderboard.csv", read_folder(out)
+    tasks = [0]
+    if path.exists() and _is_ours(path):
+        free = {run.group for run in results if run.chosen_task is None}
+        for line in csv.DictReader(path.read_text(encoding="utf-8").splitlines()):
+            if line["group"] in free:
+                tasks = [*map(int, re.findall("[0-9]+", line.get("chosen_task", "")))] or tasks
+        if not results:
+            path.unlink()
+    write_leaderboard(out, tuple(tasks) if tasks[1:] else tasks[0])
 
 
 def _is_ours(path: Path) -> bool:

@@ -64,6 +64,16 @@ def test_it_joins_the_papers_table_with_its_bases_settings(cli):
     assert "A-GEM &  &  & $-$" in text
 
 
+def test_a_row_names_what_was_swept_and_what_was_set_for_it_alone(cli):
+    clbench.new_method("mine", "leaf")
+    settings = {"leaf.capacity": "0.1,0.5", "mine.lr": 0.5, "batch_size": 32}
+    options = {"dataset": "cifar100", "train": False, "set": settings}
+    table = clbench.reproduce("table2", methods="leaf,mine.py", **options).comparison
+    assert list(table.method) == ["leaf (capacity=0.1)", "leaf (capacity=0.5)", "mine (lr=0.5)"]
+    with pytest.raises(clbench.UsageError, match="icarl does not fit the task scenario"):
+        clbench.reproduce("table2", methods="leaf,icarl", train=False)
+
+
 def test_any_other_method_gets_the_settings_that_the_papers_methods_share(cli):
     clbench.new_method("mine")
     listed = clbench.reproduce("hsu2018", methods="mine.py,lwf", seeds=1, dry_run=True).status.runs

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import clbench
+from clbench.reporting.leaderboard import write_leaderboard
 from clbench.storage.locks import lock
 from clbench.storage.runs import RunFolder
 from reporting.made_up import result, seeds, stored
@@ -47,7 +48,16 @@ def test_it_takes_labels_and_seeds(cli, out):
     assert left() == [("leaf", 1), ("wsn", 1)]
 
 
-@pytest.mark.parametrize("flags", [[], ["--methods", "leaf (h=3)"], ["--seed-list", "x"]])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        [],
+        ["--methods", "leaf (h=3)"],
+        ["--seed-list", "x"],
+        ["--methods", " ,"],
+        ["--dataset", "", "--unfinished"],
+    ],
+)
 def test_an_unclear_request_removes_nothing(cli, out, flags):
     assert cli("remove", "--yes", *flags).status == 2
     assert len(left()) == 4
@@ -70,6 +80,7 @@ def test_a_run_is_superseded_by_a_later_one_of_the_same_command_and_seed(cli):
     outdated = [result(**old), result("wsn", departures=[])]
     current = [
         result(**new),
+        result(**old, fingerprint="1" * 16),  # on other data
         result(**old, seed=1),  # not yet trained again
         result(**old | {"paths": {"methods": "./other/mine.py:Mine"}, "source_hash": "3"}),
         result(**old | {"departures": ["lr"]}, overrides={"lr": 1}),
@@ -81,3 +92,11 @@ def test_a_run_is_superseded_by_a_later_one_of_the_same_command_and_seed(cli):
     removed = clbench.remove(superseded=True, confirm=True).runs
     assert {run.spec.identity for run in removed} == {run.identity for run in outdated}
     assert len(left()) == len(current)
+    assert len(clbench.remove(fingerprint="111").runs) == 1
+
+
+def test_the_leaderboard_keeps_its_chosen_task(out):
+    write_leaderboard(out, 1)
+    clbench.remove(seed_list=[0], confirm=True)
+    with (out / "leaderboard.csv").open() as file:
+        assert {line["chosen_task"] for line in csv.DictReader(file)} == {"1"}

@@ -147,3 +147,25 @@ def test_other_faults_are_named(rows):
         prepared("nowhere.csv")
     with pytest.raises(UsageError, match=r"takes the place of data\.tasks"):
         clbench.run(dataset=saved(text_of(with_tasks(rows, "00111"))), set="data.tasks=2")
+
+
+@pytest.mark.parametrize(
+    ("listed", "expected"),
+    [
+        (["0.5", "0.25"], ["0.25", "0.5"]),
+        (["-15 deg", "-30 deg"], ["-30 deg", "-15 deg"]),
+        (["task-10", "Task-2"], ["Task-2", "task-10"]),
+        (["Jan 2020", "Feb 2020"], ["Jan 2020", "Feb 2020"]),
+    ],
+)
+def test_tasks_are_sorted_only_by_a_number_that_alone_tells_them_apart(rows, listed, expected):
+    file = saved(text_of(with_tasks(rows, [listed[0]] * 2 + [listed[1]] * 3)))
+    assert registry.dataset(file).cls.classes.tasks == expected
+
+
+def test_labels_that_differ_in_case_are_merged_aloud_unless_they_are_letters(rows, caplog):
+    rows[3]["label"] = "ANT"
+    assert prepared(saved(text_of(rows))).fingerprint() == prepared("photos").fingerprint()
+    assert "ant (row 2 of list.csv) and ANT (row 5 of list.csv)" in caplog.text
+    with pytest.raises(UsageError, match="differ only in letter case"):
+        prepared(saved(text_of(rows).replace(",bee", ",b").replace(",c2", ",B")))

@@ -46,6 +46,7 @@ def test_a_file_gets_the_logits_of_its_imported_pixels(cli, kind):
     files = sorted(Path("photos/test").rglob("*.png"))
     assert torch.equal(model.predict(files, 0), model.predict(imported, 0))
     assert torch.equal(model.predict(map(Image.open, files), 0), model.predict(imported, 0))
+    assert model.classify(np.array(files, object), 0) == model.classify(imported, 0)
     assert model.classify(str(files[1]), 0) == model.classify(imported, 0)[1:]
 
 

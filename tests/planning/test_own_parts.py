@@ -106,6 +106,15 @@ def test_commas_sweep_an_option_unless_it_takes_a_list(setting, key, values):
     assert [job.settings[key] for job in jobs] == values
 
 
+def test_a_plugins_list_is_one_value():
+    class Listed(clbench.Method):
+        class Options(clbench.Training):
+            sizes: tuple[int, ...] = (1,)
+
+    (job,) = planned_jobs(methods=[Listed], seeds=1, set="sizes=3,5")
+    assert job.settings["sizes"] == [3, 5]
+
+
 @pytest.mark.parametrize("setting", ["steps=1,000", "lr=0,01", "lr=0.1,high"])
 def test_a_comma_within_a_number_is_refused(setting):
     with pytest.raises(UsageError, match=r"unclear|'high' is refused"):

@@ -27,12 +27,15 @@ class Trunk:
     pretrained: bool = False
     head_bias: bool = False  # the features gain a last column of ones, whose weights are the bias
     initialise_head: Callable[[Tensor], object] | None = None  # fills its weight. A bias is then 0
+    resize: int | None = None  # the shorter side is first brought to this, and `size` cut from it
+    interpolation: str = "bilinear"
+    crop_area: float | None = None  # training cuts a random part instead, of at least this share
 
 
 class Outline(NamedTuple):
     """What a run's defaults depend on, of its trunk."""
 
-    size: tuple[int, int] | None
+    size: tuple[int, int] | None  # at which it takes square images without resizing them
     pretrained: bool
     has_batch_norm: bool
 
@@ -49,6 +52,7 @@ class Backbone(Plugin):
             False, "Class scenario: training's softmax also has the classes that have not arrived."
         )
         shared_head: bool = option(False, "Task scenario: one head for all tasks.")
+        frozen: bool = option(False, "Never train the trunk, and cache its features.")
 
     presets: ClassVar[tuple[Preset, ...]] = ()
     aliases: ClassVar[tuple[str, ...]] = ()
@@ -67,10 +71,15 @@ class Backbone(Plugin):
         """Other defaults for images whose sides are over 96 pixels."""
         return {}
 
+    def own_options(self) -> dict[str, Any]:
+        """Other defaults, which follow from the variant and the other options."""
+        return {}
+
     def outline(self, shape: Shape) -> Outline:
         trunk = self._sample(shape, seed=0)
         has_norm = any(isinstance(layer, _BatchNorm) for layer in trunk.module.modules())
-        return Outline(trunk.size, trunk.pretrained, has_norm)
+        size = (trunk.resize, trunk.resize) if trunk.resize else trunk.size
+        return Outline(size, trunk.pretrained, has_norm)
 
     def weights_digest(self, shape: Shape, *, download: bool) -> str | None:
         """Identifies the weights that `build` loads. None if all of them follow the seed."""

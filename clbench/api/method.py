@@ -37,6 +37,8 @@ class Method(Plugin):
     scenarios: ClassVar[tuple[str, ...]] = ("task",)  # any of task, domain and class
     takes_shared_head: ClassVar[bool] = False  # so does every method of the domain scenario
     takes_several_chosen_tasks: ClassVar[bool] = False  # it reads `chosen_tasks`
+    takes_frozen_backbone: ClassVar[bool] = False  # it also works with backbone.frozen=true
+    freezes_backbone: ClassVar[bool] = False  # it never trains the trunk, which must be pretrained
     needs_validation: ClassVar[bool] = False  # it is refused where there is no such data
     citation: ClassVar[str] = ""
     aliases: ClassVar[tuple[str, ...]] = ()
@@ -49,6 +51,11 @@ class Method(Plugin):
         self.state: dict[str, Any] = {}
         self._chosen_task = chosen_task
         self.setup()
+
+    @classmethod
+    def needs_images(cls, options: Any) -> bool:
+        """Whether it must run a frozen trunk itself. If not, it gets features for images."""
+        return False
 
     def setup(self) -> None:
         """Fill in the first `state`, or refuse this network with a UsageError."""

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from clbench.api.backbone import Shape, Trunk
+from clbench.api.backbone import Trunk
 from clbench.api.outputs import Outputs
+from clbench.api.resizing import resized
 from clbench.api.statistics import Statistics
 from clbench.api.task import Split
 from clbench.core.errors import UsageError
@@ -28,7 +30,8 @@ class Network(nn.Module):
     the head. `normalised`, `trunk_features` and `head` each make one of them. Outside the task
     scenario there is only one of each, and the id is ignored.
 
-    It is in evaluation mode except inside `fitting` and `probing`.
+    It is in evaluation mode except inside `fitting` and `probing`. A frozen trunk always is, and
+    keeps its own statistics. With a `shape` of one number, the inputs are already features.
     """
 
     mean: Tensor
@@ -37,7 +40,7 @@ class Network(nn.Module):
     def __init__(
         self,
         build: Callable[[], Trunk],
-        shape: Shape,
+        shape: tuple[int, ...],
         class_counts: Sequence[int],
         means: Sequence[Sequence[float]],
         stds: Sequence[Sequence[float]],
@@ -48,6 +51,7 @@ class Network(nn.Module):
         future_classes: bool = False,
         per_task_norm: bool = False,
         bf16: bool = False,
+        frozen: bool = False,
     ) -> None:
         super().__init__()
         self.outputs = Outputs(tuple(class_counts), scenario, shared_head, future_classes)
@@ -56,7 +60,7 @@ class Network(nn.Module):
         self.head_bias, self._initialise_head = trunk.head_bias, trunk.initialise_head
         self.trunk, self.pretrained, self.shape = trunk.module, trunk.pretrained, shape
         self.backbone = backbone  # its registered name
-        self._build, self._size, self.bf16 = build, trunk.size, bf16
+        self._build, self._input, self.bf16, self.frozen = build, trunk, bf16, frozen
         self._fitting: frozenset[int] = frozenset()
         self._probing = False
         self._gathering: tuple[int, int] | None = None  # a task, and its batches so far
@@ -71,19 +75,22 @@ class Network(nn.Module):
             values = torch.tensor([own] * tasks if own else given[:tasks])
             self.register_buffer(name, 255 * values[:, :, None, None])
 
+        if frozen:
+            _freeze(self.trunk)
+        trained = nn.Identity() if frozen else self.trunk
         self.layers = {
             f"{name}.weight".lstrip("."): layer
-            for name, layer in self.trunk.named_modules()
+            for name, layer in trained.named_modules()
             if isinstance(layer, Layer)
         }
-        self.statistics = Statistics(self.trunk)
+        self.statistics = Statistics(trained)
         if per_task_norm:
             self.statistics.store(tasks, self.device)
 
         self.eval()
-        width = self._feature_width()
+        self.width = self._feature_width()
         counts = [self.outputs.width] if self.outputs.has_one_head else class_counts
-        heads = [self._new_head(width, count) for count in counts]
+        heads = [self._new_head(self.width, count) for count in counts]
         self.heads = nn.ModuleList(heads)
         if self.outputs.has_one_head:  # all tasks use it, so methods must guard it as any layer
             self.layers[SHARED_HEAD] = heads[0]
@@ -104,6 +111,8 @@ class Network(nn.Module):
 
     def other_parameters(self, *, norms: bool = True) -> list[Tensor]:
         """The rest of the trunk: biases, embeddings and, if `norms`, batch norm's parameters."""
+        if self.frozen:
+            return []
         skipped = {*self.weights.values()}
         if not norms:
             skipped.update(p for n in self.statistics.layers.values() for p in n.parameters())
@@ -128,7 +137,8 @@ class Network(nn.Module):
 
     def reinitialise(self) -> None:
         """Forget all that was learned: the trunk and the heads are as if newly built."""
-        self.trunk.load_state_dict(self.fresh_parameters(), strict=False)
+        if not self.frozen:
+            self.trunk.load_state_dict(self.fresh_parameters(), strict=False)
         for head in self.heads:
             count, width = head.get_parameter("weight").shape
             head.load_state_dict(self._new_head(width, count).state_dict())
@@ -158,6 +168,8 @@ class Network(nn.Module):
         self, x: Tensor, task_id: int | Tensor | None, weights: Mapping[str, Tensor] | None = None
     ) -> Tensor:
         """The trunk's output. A batch that mixes tasks gives a `task_id` for each image."""
+        if len(self.shape) == 1:
+            return x
         if task_id is None or not self.knows_task:
             task_id = self.row(None)
             if self._uses_batch_statistics and torch.is_grad_enabled():
@@ -173,9 +185,7 @@ class Network(nn.Module):
 
     def normalised(self, x: Tensor, task_id: int | Tensor) -> Tensor:
         """Images at the trunk's size, under a task's mean and deviation."""
-        x = x.to(self.mean.dtype)
-        if self._size and x.shape[2:] != self._size:
-            x = F.interpolate(x, self._size, mode="bilinear", antialias=True)
+        x = resized(x.to(self.mean.dtype), self._input, training=self.training)
         if not self.knows_task:
             return (x - self.mean) / self.std
         return (x - self.mean[task_id]) / self.std[task_id]
@@ -255,12 +265,12 @@ class Network(nn.Module):
     def _mode(self, training: bool, fitting: frozenset[int], probing: bool) -> Iterator[None]:
         before = self.training, self._fitting, self._probing
         self.training, self._fitting, self._probing = training, fitting, probing
-        self.trunk.train(training)
+        self.trunk.train(training and not self.frozen)
         try:
             yield
         finally:
             self.training, self._fitting, self._probing = before
-            self.trunk.train(self.training)
+            self.trunk.train(self.training and not self.frozen)
 
     def _new_head(self, width: int, count: int) -> nn.Linear:
         head = nn.Linear(width, count, bias=False)
@@ -277,3 +287,12 @@ class Network(nn.Module):
         if features.ndim != 2:
             raise UsageError(f"a trunk must give one row an image, not {tuple(features.shape)}.")
         return features.shape[1]
+
+
+def _freeze(trunk: nn.Module) -> None:
+    if any(isinstance(m, _BatchNorm) and m.running_mean is None for m in trunk.modules()):
+        raise UsageError(
+            "a trunk whose batch norm has no running statistics cannot be frozen, since an image's"
+            " features would depend on its batch. A pretrained timm model would do."
+        )
+    trunk.requires_grad_(False)

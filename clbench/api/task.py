@@ -21,7 +21,10 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Images as uint8 (image, channel, height, width), on the device, with their labels."""
+    """Images as uint8 (image, channel, height, width), on the device, with their labels.
+
+    Under a frozen trunk, a method that needs no images gets a row of features for each.
+    """
 
     x: Tensor
     y: Tensor

@@ -1,6 +1,6 @@
 """Any model of the timm library (Wightman 2019) as a trunk."""
 
-from typing import Any
+from typing import Any, Literal
 
 from torch import nn
 
@@ -17,21 +17,55 @@ class Timm(Backbone):
     class Options(Backbone.Options):
         pretrained: bool = option(True, "Start from the weights published with the model.")
         image_size: int | None = option(None, "The input side, in place of the model's own.", ge=1)
+        weights: str | None = option(None, "The tag of the weights, if the name ends in none.")
+        resize: int | None = option(
+            None, "Resize the shorter side to this, then cut the input from the centre.", ge=1
+        )
+        interpolation: Literal["bilinear", "bicubic"] = option("bilinear", "How it is resized.")
+        normalisation: Literal["model", "benchmark", "off"] = option(
+            "model", "Whose mean and deviation are used. With off, pixels lie from 0 to 1."
+        )
+        crop_area: float | None = option(
+            None, "Train on mirrored random crops of at least this share of the area.", gt=0, le=1
+        )
 
     options: Options
     presets = (Preset("ours", norm="per_task"),)
     family = True
 
     def build(self, shape: Shape) -> Trunk:
-        side = self.options.image_size
+        options, side = self.options, self.options.image_size
         with off_the_clock():
             from timm.data.config import resolve_model_data_config
 
             model = self._model(side)
         config = resolve_model_data_config(model)
         size = (side, side) if side else tuple(config["input_size"][1:])
-        mean, std = tuple(config["mean"]), tuple(config["std"])
-        return Trunk(model, size, mean, std, self.options.pretrained)
+        if options.resize and options.resize < max(size):
+            raise UsageError(f"backbone.resize must be at least the input's side, {max(size)}.")
+        mean, std = {
+            "model": (tuple(config["mean"]), tuple(config["std"])),
+            "benchmark": (None, None),
+            "off": ((0.0,) * 3, (1.0,) * 3),
+        }[options.normalisation]
+        return Trunk(
+            *(model, size, mean, std, options.pretrained),
+            resize=options.resize,
+            interpolation=options.interpolation,
+            crop_area=options.crop_area,
+        )
+
+    def own_options(self) -> dict[str, Any]:
+        """The weights that a bare name means today, and the resizing that they were tested with."""
+        if not (self.options.pretrained and (published := self._published())):
+            return {}
+        _, height, width = published.input_size
+        side = self.options.image_size or max(height, width)
+        own = {
+            "resize": int(side / published.crop_pct) if published.crop_pct < 1 else None,
+            "interpolation": "bilinear" if published.interpolation == "bilinear" else "bicubic",
+        }
+        return own if "." in self.variant else own | {"weights": published.tag or None}
 
     def outline(self, shape: Shape) -> Outline:
         if not self.options.pretrained:
@@ -46,15 +80,30 @@ class Timm(Backbone):
         with forked():
             return digest(self._model(None).state_dict())
 
+    @property
+    def _name(self) -> str:
+        if self.options.weights and "." in self.variant:
+            raise UsageError(f"{self.variant} names its weights, so leave out backbone.weights.")
+        return ".".join(filter(None, [self.variant, self.options.weights]))
+
+    def _published(self) -> Any:
+        import timm
+
+        try:
+            return timm.get_pretrained_cfg(self._name)
+        except RuntimeError:
+            tags = timm.list_pretrained(f"{self.variant.partition('.')[0]}.*")
+            raise unknown("timm weights", self._name, tags) from None
+
     def _model(self, side: int | None) -> nn.Module:
         import timm
 
-        name, pretrained = self.variant, self.options.pretrained
+        name, pretrained = self._name, self.options.pretrained
         if not timm.is_model(name):
             raise unknown("timm model", name, timm.list_models())
         try:
             extras: dict[str, Any] = {}
-            if side and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
+            if side and getattr(self._published(), "fixed_input_size", False):
                 extras["img_size"] = side
             if pretrained and (file := self._local_weights()):
                 extras["pretrained_cfg_overlay"] = {"file": file, "custom_load": False}
@@ -66,10 +115,9 @@ class Timm(Backbone):
 
     def _local_weights(self) -> str | None:
         """Given no file, timm would ask the Hub for a newer one at every build."""
-        import timm
         from huggingface_hub import try_to_load_from_cache
 
-        published = timm.get_pretrained_cfg(self.variant)
+        published = self._published()
         if published is None or published.file or not published.hf_hub_id:
             return published.file if published else None
         names = ["model.safetensors", "pytorch_model.bin"]

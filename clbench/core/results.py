@@ -62,6 +62,7 @@ class History(BaseModel):
     per_task: list[TaskCost] = []
     events: list[Event] = []  # each has a `kind` and the `task` that was being learned
     curves: list[Curve] = []
+    extraction_seconds: NonNegativeFloat = 0  # spent filling the feature cache, and no method's
     hardware: str = ""  # costs are pooled only where it is equal. It counts a CPU's threads
     shared_device: bool = False  # other runs used the device meanwhile, so times are inflated
 

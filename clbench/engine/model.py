@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from clbench.api.backbone import Backbone, Shape
+from clbench.api.backbone import Backbone, Shape, Trunk
 from clbench.api.method import Method
 from clbench.api.network import Network
 from clbench.api.task import Split
@@ -50,20 +50,27 @@ class Model:
         self._spec, self._plans = spec, plans
         self._conversion: Conversion | None = None
         seed_stream(spec.seed, "initial weights")
-        network = Network(
-            partial(backbone.build, shape),
-            shape,
-            [len(plan.classes) for plan in plans],
-            [plan.mean for plan in plans],
-            [plan.std for plan in plans],
+        self.shape = shape
+        network_of = partial(
+            Network,
+            class_counts=[len(plan.classes) for plan in plans],
+            means=[plan.mean for plan in plans],
+            stds=[plan.std for plan in plans],
             backbone=spec.backbone,
             scenario=spec.scenario,
             shared_head=backbone.options.shared_head,
             future_classes=backbone.options.future_classes,
             per_task_norm=backbone.options.norm == "per_task",
             bf16=spec.precision == "bf16",
+            frozen=backbone.options.frozen or method.freezes_backbone,
         )
+        network = network_of(partial(backbone.build, shape), shape)
         own = validate(method.Options, section(spec.overrides), spec.method)
+        self.encoder: Network | None = None  # makes the features, if the method gets only those
+        if network.frozen and not method.needs_images(own):
+            self.encoder = network.to(device)
+            no_trunk = Trunk(nn.Identity(), pretrained=network.pretrained)
+            network = network_of(lambda: no_trunk, (network.width,))
         self.method = method(own, network.to(device), spec.chosen_task)
 
     @property
@@ -79,9 +86,9 @@ class Model:
         """
         network = self.method.network
         x = torch.as_tensor(self._as_pixels(images), device=network.device)
-        if x.dtype != torch.uint8 or x.shape[1:] != network.shape:
+        if x.dtype != torch.uint8 or x.shape[1:] != self.shape:
             raise UsageError(
-                f"give uint8 images of shape (N, {str(network.shape)[1:]},"
+                f"give uint8 images of shape (N, {str(self.shape)[1:]},"
                 f" not {x.dtype} of {tuple(x.shape)}."
             )
         if not network.knows_task and task_id is not None:
@@ -92,8 +99,10 @@ class Model:
             )
         if len(x) == 1 and network.depends_on_batch:
             raise UsageError(f"this model {_NEEDS_STATISTICS}")
-        batches = Split(x, x).evaluation_batches()
-        return torch.cat([logits_of(self.method, part.clone(), task_id) for part, _ in batches])
+        batches = (part.clone() for part, _ in Split(x, x).evaluation_batches())
+        if encoder := self.encoder:
+            batches = (encoder.features(part, task_id) for part in batches)
+        return torch.cat([logits_of(self.method, part, task_id) for part in batches])
 
     def classify(self, images: Any, task_id: int | None = None) -> list[str]:
         """The name of each image's class. In the domain scenario, of all that share its label."""
@@ -120,8 +129,8 @@ class Model:
                 f"this model does not know how {self._spec.dataset} prepared its images, so give"
                 " their pixels as a uint8 array."
             )
-        shape = self.method.network.shape
-        return np.stack([self._conversion(each, shape) for each in pictures]).transpose(0, 3, 1, 2)
+        pixels = np.stack([self._conversion(each, self.shape) for each in pictures])
+        return pixels.transpose(0, 3, 1, 2)
 
 
 def configured(found: registry.Found[Backbone], spec: RunSpec) -> Backbone:
@@ -134,6 +143,8 @@ def learned(model: Model) -> dict[str, Any]:
     method = model.method
     unsaved = [] if method.traits.stores_weights else [f"trunk.{n}" for n in method.network.layers]
     tensors = method.network.state_dict()
+    if method.network.frozen:
+        unsaved = [name for name in tensors if name.startswith("trunk.")]
     carried = method.network.optimizer_state
     return ({"optimizer": carried} if carried else {}) | {
         "network": {name: tensor for name, tensor in tensors.items() if name not in unsaved},
@@ -145,7 +156,7 @@ def stored(model: Model) -> dict[str, Any]:
     """All that is saved of a model."""
     return learned(model) | {
         "spec": model._spec.model_dump(),
-        "shape": tuple(model.method.network.shape),
+        "shape": tuple(model.shape),
         "plans": [asdict(plan) for plan in model._plans],
     }
 
@@ -161,7 +172,7 @@ def save_model(model: Model, path: Path, conversion: Conversion | None) -> None:
 def _sample_logits(model: Model) -> Tensor:
     """On fixed noise. They show whether the code that loads a model predicts as it did."""
     with seeded(0):
-        noise = torch.randint(256, (2, *model.method.network.shape), dtype=torch.uint8)
+        noise = torch.randint(256, (2, *model.shape), dtype=torch.uint8)
         task_ids = range(model._spec.tasks) if model.method.network.knows_task else [None]
         return torch.cat([model.predict(noise, task_id) for task_id in task_ids], 1)
 

@@ -1,7 +1,7 @@
 """One run: the task loop, the clocks, and the only place that holds test data."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +15,8 @@ from clbench.core.monitor import Monitor, monitoring, untimed_imports
 from clbench.core.randomness import seed_stream
 from clbench.core.results import Curve, Event, History, Matrix, RunResult, TaskCost, now
 from clbench.core.settings import validate
-from clbench.data.benchmark import Images
 from clbench.engine import machine
+from clbench.engine.extraction import Extraction
 from clbench.engine.model import Model, configured, learned, restore, stored
 from clbench.engine.scoring import accuracies
 from clbench.planning import registry
@@ -46,6 +46,8 @@ class Run:
         shape = self.benchmark.shape
         self.model = Model(method, backbone, self.spec, shape, self.plans, self.device)
         self.method = self.model.method
+        encoder = self.model.encoder
+        self._extraction = encoder and Extraction(encoder, job, listen)
         self.history = History(hardware=machine.hardware(self.device))
         self._held_out: dict[int, tuple[Split, Split]] = {}  # validation and test
 
@@ -81,10 +83,11 @@ class Run:
             self.load(index)
 
     def load(self, index: int) -> Task:
-        data = self.benchmark.load(self.spec.seed, index)
-        train, validation, test = (self._on_device(images, index) for images in data)
+        train, validation, test = self._splits(index)
         self._held_out[index] = validation, test
-        train = replace(train, crop_padding=self.benchmark.crop_padding, flip=self.benchmark.flip)
+        if not self._extraction:
+            benchmark = self.benchmark
+            train = replace(train, crop_padding=benchmark.crop_padding, flip=benchmark.flip)
         # A copy, so that a method that edits its data in place cannot change its own scores.
         validation = replace(validation, x=validation.x.clone(), y=validation.y.clone())
         return Task(index, self.plans[index].classes, train, validation)
@@ -180,7 +183,7 @@ class Run:
 
     def _gather_statistics(self, task_ids: Iterable[int]) -> None:
         for index in sorted(task_ids):
-            train = self._on_device(self.benchmark.load(self.spec.seed, index).train, index)
+            train = next(self._splits(index))
             self.method.network.gather_statistics(self._predict, train, index)
 
     def _predict(self, x: torch.Tensor, task_id: int) -> torch.Tensor:
@@ -196,12 +199,21 @@ class Run:
             self.history.events.append(report["event"] | {"task": self.learned})
         self.listen(report)
 
-    def _on_device(self, images: Images, index: int) -> Split:
-        x = torch.tensor(images.pixels, device=self.device).permute(0, 3, 1, 2)
-        y = torch.tensor(images.labels, device=self.device, dtype=torch.int64)
-        if self.spec.scenario == "class":
-            y += self.method.network.outputs.of(index).start
-        return Split(x, y)
+    def _splits(self, index: int) -> Iterator[Split]:
+        """A task's training, validation and test data, on the device."""
+        data = self.benchmark.load(self.spec.seed, index)
+        inputs: Iterable[torch.Tensor]
+        if self._extraction:
+            before = self._extraction.seconds
+            inputs = self._extraction.features(data, index)
+            self.history.extraction_seconds += self._extraction.seconds - before
+        else:
+            inputs = (torch.tensor(x, device=self.device).permute(0, 3, 1, 2) for x, _ in data)
+        for x, (_, labels) in zip(inputs, data, strict=True):
+            y = torch.tensor(labels, device=self.device, dtype=torch.int64)
+            if self.spec.scenario == "class":
+                y += self.method.network.outputs.of(index).start
+            yield Split(x, y)
 
 
 def _add_row(matrix: Matrix, row: Sequence[float | None]) -> None:

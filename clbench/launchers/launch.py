@@ -137,7 +137,8 @@ def _require_usable_network(job: Job) -> None:
     subject = f"{job.spec.method} on {job.spec.backbone}"
     with blaming(subject), machine.reproducible(torch.device("cpu")):
         network = Run(replace(job, device="cpu")).method.network
-        if job.spec.device == "cuda" and job.settings["backbone.deterministic"]:
+        frozen = network.frozen
+        if job.spec.device == "cuda" and job.settings["backbone.deterministic"] and not frozen:
             with network.probing(dropout=True):
                 logits = network.forward(torch.zeros(2, *network.shape), 0)
             machine.require_deterministic_backward(logits)

@@ -20,7 +20,7 @@ from clbench.planning.jobs import Job
 
 QUIET_SECONDS = 15  # between plain lines
 LONG_RUN_SECONDS = 20 * 60
-FOR_THE_DISPLAY = ("steps", "debugging")  # kinds of event that no callback gets
+FOR_THE_DISPLAY = ("steps", "features", "debugging")  # kinds of event that no callback gets
 
 
 def duration(seconds: float) -> str:
@@ -103,6 +103,8 @@ class Progress:
             self._line(f"{run.title}: continues after task {event['task']}/{job.spec.tasks}")
         elif kind in ("steps", "epoch"):
             self._training(job, run, event)
+        elif kind == "features":
+            self._extracting(job, run, event)
         elif kind == "task":
             run.task_seconds.append(event["seconds"])
         elif kind == "debugging":
@@ -146,6 +148,16 @@ class Progress:
         run.status = ", ".join(filter(None, [task, epoch, run.score, f"{duration(run.left)} left"]))
         if run.left > LONG_RUN_SECONDS and job.spec.device == "cpu" and not self.warned:
             self._warn_of_length(job, run.left)
+        self._now_and_then(run)
+
+    def _extracting(self, job: Job, run: _Active, event: Event) -> None:
+        run.status = (
+            f"task {event['task'] + 1}/{job.spec.tasks}, extracting features once for all runs,"
+            f" {event['missing']:,} images and {duration(event['seconds'])} left in this task"
+        )
+        self._now_and_then(run)
+
+    def _now_and_then(self, run: _Active) -> None:
         if not self.console.is_terminal and time.monotonic() - self.last_line > QUIET_SECONDS:
             self._line(". ".join(filter(None, [f"{run.title}: {run.status}", self._in_all()])))
 

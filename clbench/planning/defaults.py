@@ -46,8 +46,13 @@ def from_presets(
     usual = [*values(None), *own, *values(protocol)]
     if not (outline and outline.pretrained):
         return usual
-    weakest = [] if outline.has_batch_norm else _pretrained_rate(cls.Options)
+    keeps_its_rate = outline.has_batch_norm or getattr(cls, "freezes_backbone", False)
+    weakest = [] if keeps_its_rate else _pretrained_rate(cls.Options)
     return [*weakest, *usual, *values(None, protocol, pretrained=True)]
+
+
+def from_model(backbone: Backbone) -> list[Assignment]:
+    return [Assignment(key, value, "the model") for key, value in backbone.own_options().items()]
 
 
 def for_backbone(

@@ -20,6 +20,7 @@ from clbench.planning.registry import Found
 from clbench.planning.request import FROM_FILE, RunOptions, cache_folder
 
 DATA, BACKBONE = "data", "backbone"
+_UNTRAINED = "a backbone that is not pretrained"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,10 @@ class Testbed:
     backbone_options: Resolved[Settings]
     benchmark: Benchmark[Any]
     outline: Outline
+
+    @property
+    def is_frozen(self) -> bool:
+        return bool(dict(self.backbone_options.options)["frozen"])
 
 
 @dataclass(eq=False)
@@ -138,12 +143,14 @@ def setups(request: RunOptions, *, skip_misfits: bool = False) -> list[Setup]:
             if skip_misfits:
                 continue
             if is_named:
-                own = method.cls.scenarios
-                hint = "" if request.scenario in own else f" Its scenario is {' or '.join(own)}."
+                hint = _hint(method.cls, request.scenario, lack)
                 raise UsageError(f"{method.name} does not fit {lack}.{hint}")
             misfits[method.name] = lack
             continue
-        presets = defaults.from_presets(method.cls, request, testbed.dataset, testbed.outline)
+        outline = testbed.outline
+        if testbed.is_frozen and not method.cls.freezes_backbone:  # no weights to be gentle with
+            outline = outline._replace(pretrained=False)
+        presets = defaults.from_presets(method.cls, request, testbed.dataset, outline)
         for chosen in choices(method, "", spelling(method.name)):
             found.append(Setup(request, testbed, method, [*presets, *chosen], is_named))
     for lack, names in grouped(misfits, misfits.__getitem__).items():
@@ -162,7 +169,19 @@ def _unfit_for(method: type[Method], request: RunOptions, testbed: Testbed) -> s
         return "a shared head"
     if method.needs_validation and not testbed.benchmark.has_validation:
         return "a run with no validation data"
+    if testbed.is_frozen and not (method.takes_frozen_backbone or method.freezes_backbone):
+        return "a frozen backbone"
+    if method.freezes_backbone and not (testbed.outline.pretrained or testbed.is_frozen):
+        return _UNTRAINED
     return None
+
+
+def _hint(method: type[Method], scenario: str, lack: str) -> str:
+    if scenario not in method.scenarios:
+        return f" Its scenario is {' or '.join(method.scenarios)}."
+    if lack == _UNTRAINED:
+        return " Try --backbone timm/vit_base_patch16_224.augreg_in21k."
+    return ""
 
 
 def _testbed(
@@ -186,7 +205,8 @@ def _testbed(
         )
     cache = cache_folder(request.data_dir)
     benchmark = dataset.cls(resolved(dataset, []).options, cache)
-    network = resolved(backbone, []).options
+    own = defaults.from_model(instance(backbone, resolved(backbone, []).options))
+    network = resolved(backbone, own).options
     outline = _outline(backbone, network.model_dump_json(), benchmark.shape)
     data = resolved(dataset, defaults.for_data(dataset.cls, outline))
     if data.options != benchmark.options:
@@ -194,9 +214,8 @@ def _testbed(
     if request.fingerprint and not benchmark.use_copy(request.fingerprint):
         raise UsageError(f"{cache} has no copy of {dataset.name} with that fingerprint.")
     _require_tasks(request, dataset.name, benchmark.task_count)
-    network_options = resolved(
-        backbone, defaults.for_backbone(backbone.cls, benchmark, outline, request.scenario)
-    )
+    suited = defaults.for_backbone(backbone.cls, benchmark, outline, request.scenario)
+    network_options = resolved(backbone, [*own, *suited])
     _require_scenario(request.scenario, dict(network_options.options), outline)
     return Testbed(dataset, backbone, data, network_options, benchmark, outline)
 

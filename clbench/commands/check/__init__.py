@@ -12,6 +12,7 @@ import torch
 from clbench.commands.check.checks import CHECKS, WITHOUT_TASK_ID, NotApplicable
 from clbench.commands.check.patterns import Patterns
 from clbench.commands.check.restart import restart
+from clbench.commands.check.small_transformer import SmallTransformer
 from clbench.commands.check.trial import Trial
 from clbench.core.errors import UsageError, catching_exit, describe
 from clbench.core.identity import SCENARIOS, grouped
@@ -19,7 +20,7 @@ from clbench.core.names import match
 from clbench.engine import machine
 from clbench.planning.jobs import Job, in_order, plan
 from clbench.planning.request import RunOptions
-from clbench.planning.setups import setups
+from clbench.planning.setups import Setup, setups
 
 Outcome = Literal["passed", "failed", "skipped"]
 
@@ -56,6 +57,7 @@ def check(
             seeds=1,
             threads=1,
             out=scratch,
+            data_dir=scratch,
         )
         if any(isinstance(method, type) for method in options.methods):
             raise UsageError("a new process must load the method, so give its name or its file.")
@@ -70,10 +72,21 @@ def check(
 def _jobs(options: RunOptions, only: str | None) -> list[Job]:
     scenarios = [match("scenario", only, SCENARIOS)] if only else SCENARIOS
     requests = [options.model_copy(update={"scenario": scenario}) for scenario in scenarios]
-    found = [s for request in requests for s in setups(request, skip_misfits=not only)]
-    found = found or setups(options)  # which says why it does not fit
+    found = [s for request in requests for s in _setups(request, skip_misfits=not only)]
+    found = found or _setups(options, skip_misfits=False)  # which says why it does not fit
     by_method = grouped(in_order(plan(found, prepare=False).values()), lambda job: job.spec.method)
     return [job for jobs in by_method.values() for job in jobs]
+
+
+def _setups(request: RunOptions, *, skip_misfits: bool) -> list[Setup]:
+    """A method that never trains its backbone gets one that counts as pretrained."""
+    pretrained = request.model_copy(update={"backbone": SmallTransformer})
+    frozen = [
+        s for s in setups(pretrained, skip_misfits=skip_misfits) if s.method.cls.freezes_backbone
+    ]
+    return frozen + [
+        s for s in setups(request, skip_misfits=True) if not s.method.cls.freezes_backbone
+    ]
 
 
 def _findings(trial: Trial) -> Iterator[Finding]:

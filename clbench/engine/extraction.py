@@ -1,0 +1,72 @@
+"""Turning a task's images into a frozen trunk's features, through the cache."""
+
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clbench.api.backbone import Backbone, digest
+from clbench.api.network import Network
+from clbench.core.results import Event
+from clbench.data.benchmark import TaskData
+from clbench.planning import registry
+from clbench.planning.jobs import Job
+from clbench.planning.setups import BACKBONE, section
+from clbench.storage.features import FeatureCache, Image
+
+_BATCH = 32
+_WITHOUT_EFFECT = {*Backbone.Options.model_fields, "crop_area"}  # on a frozen trunk's features
+
+
+class Extraction:
+    def __init__(self, encoder: Network, job: Job, listen: Callable[[Event], None]) -> None:
+        self.encoder, self.job, self.spec, self.listen = encoder, job, job.spec, listen
+        self.seconds = 0.0
+        self._images = 0
+        self._caches: dict[str, FeatureCache] = {}
+
+    def features(self, data: TaskData, task_id: int) -> list[Tensor]:
+        """For each split, a row for each image."""
+        images = [image for split in data for image in split.pixels]
+        rows = self._cache_of(task_id).rows(images, partial(self._extract, task_id))
+        parts = rows.split([len(split.labels) for split in data])
+        # Copies, so that the training rows give no way to the test rows.
+        return [part.to(self.encoder.device, copy=True) for part in parts]
+
+    def _cache_of(self, task_id: int) -> FeatureCache:
+        row = self.encoder.row(task_id)
+        mean, std = (v[row].flatten().tolist() for v in (self.encoder.mean, self.encoder.std))
+        key = self._trunk_key | {"mean": mean, "std": std}
+        return self._caches.setdefault(repr(key), FeatureCache(self.job.cache, key))
+
+    @cached_property
+    def _trunk_key(self) -> dict[str, Any]:
+        options = section(self.spec.overrides, BACKBONE)
+        return {
+            "backbone": self.spec.backbone,
+            "options": {key: value for key, value in options.items() if key not in _WITHOUT_EFFECT},
+            "code": registry.source_hash(registry.backbone(self.job.backbone)),
+            "weights": digest(self.encoder.trunk.state_dict()),
+            "shape": self.encoder.shape,
+            "precision": self.spec.precision,
+        }
+
+    @torch.no_grad()
+    def _extract(self, task_id: int, images: list[Image], missing: int) -> Tensor:
+        x = torch.tensor(np.stack(images), device=self.encoder.device).permute(0, 3, 1, 2)
+        rows = []
+        for batch in x.split(_BATCH):
+            started = time.perf_counter()
+            rows.append(self.encoder.features(batch, task_id).cpu())
+            self.seconds += time.perf_counter() - started
+            self._images += len(batch)
+            missing -= len(batch)
+            seconds_left = missing * self.seconds / self._images
+            self.listen(
+                {"kind": "features", "task": task_id, "missing": missing, "seconds": seconds_left}
+            )
+        return torch.cat(rows)

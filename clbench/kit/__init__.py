@@ -8,6 +8,7 @@ from clbench.kit.schedule import Score
 from clbench.kit.sensitivity import sensitivity
 from clbench.kit.subspaces import empty_bases, representations, shortest_prefix, spectrum
 from clbench.kit.teacher import Teacher, distillation
+from clbench.kit.transformer import Transformer
 
 __all__ = [
     "Buffer",
@@ -15,6 +16,7 @@ __all__ = [
     "Scaling",
     "Score",
     "Teacher",
+    "Transformer",
     "constrained",
     "distillation",
     "empty_bases",

@@ -16,14 +16,16 @@ Picture = str | os.PathLike | Image.Image  # type: ignore[type-arg]
 @dataclass(frozen=True)
 class Conversion:
     scale: tuple[int, int] | None = None  # of the data's 16-bit images, if it had any
+    centre_crop: bool = False
 
     def __call__(self, picture: Picture, shape: tuple[int, int, int]) -> Pixels:
+        channels, size, scale = shape[0], shape[1:], self._eight_bit
         if isinstance(picture, Image.Image):
             with reading("an image"):
-                return to_pixels(picture, shape[0], shape[1:], self._eight_bit)
+                return to_pixels(picture, channels, size, scale, centre_crop=self.centre_crop)
         file = disk_file(str(Path(picture).expanduser()))
         with file.open() as stream:
-            return decode(stream, shape[0], shape[1:], file, self._eight_bit)
+            return decode(stream, channels, size, file, scale, self.centre_crop)
 
     def _eight_bit(self, values: Deep) -> Pixels:
         if self.scale is None:

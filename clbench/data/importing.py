@@ -94,6 +94,8 @@ def _store(source: Source, copy: Copy, folder: Path) -> None:
         data = arrange(copy, scratch, source)
         cache.write(folder, data, source)
     announce(source.title, data)
+    if split := source.describe_split(data):
+        log.info("Its split is %s", split)
     if source.fingerprints not in (None, (data.train.fingerprint, data.test.fingerprint)):
         log.warning(
             "This copy of %s is whole, but its content differs from the known copy's. "

@@ -34,6 +34,7 @@ def read_rows(
     channels: int,
     size: Size | None,
     is_class: Callable[[str], bool],
+    centre_crop: bool = False,
 ) -> Iterator[Example]:
     """Labels are the file's class names if all are known, since it may number them its own way."""
     from pyarrow.parquet import ParquetFile
@@ -47,7 +48,8 @@ def read_rows(
                 for cell, label in zip(*(batch[c].to_pylist() for c in columns), strict=True):
                     if label is None or label == -1:
                         raise ValueError("some of its images have no label")
-                    pixels = decode(io.BytesIO(cell["bytes"]), channels, size, file)
+                    encoded = io.BytesIO(cell["bytes"])
+                    pixels = decode(encoded, channels, size, file, centre_crop=centre_crop)
                     yield names[label] if by_name else label, pixels
 
 

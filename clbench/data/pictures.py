@@ -49,13 +49,14 @@ def read_images(
     channels: int,
     size: Size | None,
     scale: Scaling = on_full_range,
+    centre_crop: bool = False,
 ) -> Iterator[Example]:
     """Decode labelled files, and report all the unreadable ones together."""
     failures = []
     for label, file in sorted(files, key=lambda pair: pair[1].position):
         try:
             with file.open() as stream:
-                pixels = decode(stream, channels, size, file, scale)
+                pixels = decode(stream, channels, size, file, scale, centre_crop)
         except NoCommonScale:
             raise
         except UsageError as error:
@@ -82,9 +83,10 @@ def decode(
     size: Size | None,
     subject: object,
     scale: Scaling = on_full_range,
+    centre_crop: bool = False,
 ) -> Pixels:
     with _opened(stream, subject) as image:
-        return to_pixels(image, channels, size, scale, stream)
+        return to_pixels(image, channels, size, scale, stream, centre_crop)
 
 
 def to_pixels(
@@ -93,6 +95,7 @@ def to_pixels(
     size: Size | None,
     scale: Scaling = on_full_range,
     stream: IO[bytes] | None = None,
+    centre_crop: bool = False,
 ) -> Pixels:
     deep = deep_values(image, stream)
     turn = _turn(image)
@@ -103,9 +106,22 @@ def to_pixels(
     if turn is not None:
         image = image.transpose(turn)
     image = _opaque(image).convert("L" if channels == 1 else "RGB")
-    if size:
+    if size and centre_crop:
+        image = _centre(image, *size)
+    elif size:
         image = image.resize(size[::-1], Image.Resampling.LANCZOS)
     return np.atleast_3d(np.asarray(image))
+
+
+def _centre(image: Image.Image, height: int, width: int) -> Image.Image:
+    """Resize to cover the size, and crop. It rounds as torchvision's Resize and CenterCrop do."""
+    full_width = max(width, height * image.width // image.height)
+    full_height = max(height, width * image.height // image.width)
+    if full_width * full_height > PIXELS.most:
+        raise ValueError(f"at {image.width}×{image.height} pixels, it is too thin to resize")
+    left, top = round((full_width - width) / 2), round((full_height - height) / 2)
+    resized = image.resize((full_width, full_height), Image.Resampling.BICUBIC)
+    return resized.crop((left, top, left + width, top + height))
 
 
 @contextmanager

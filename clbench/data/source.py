@@ -26,6 +26,7 @@ class Source:
     balanced: bool = False  # a whole copy has equally many images of each class
     test_share: float | None = None  # of each class, if copies can come without a test split
     resize: bool = False  # resize image files to `shape`, instead of refusing other sizes
+    centre_crop: bool = False  # or resize them in proportion, bicubically, and keep the centre
     fingerprints: tuple[str, str] | None = None  # of a known copy's training and test split
     downloads: tuple[Download, ...] = ()
     advice: str = ""  # for a user who has no copy, or one that is not recognised
@@ -49,6 +50,10 @@ class Source:
     def hold_out(self, labels: Labels) -> Mask:
         """The test split of a copy that has none, given its labels in canonical order."""
         return last_of_each_class(labels, self.test_share or 0)
+
+    def describe_split(self, data: Prepared) -> str | None:
+        """Which split a whole copy has, where several are in use. The import prints it."""
+        return None
 
     def check(self, data: Prepared) -> None:
         """Refuse a copy that is not whole."""
@@ -91,7 +96,9 @@ class Source:
 
         return self.choose_splits(
             {
-                split: parquet.read_rows(files, columns, self.shape[0], self._size, is_class)
+                split: parquet.read_rows(
+                    files, columns, self.shape[0], self._size, is_class, self.centre_crop
+                )
                 for split, files in parquet.shards(folder, columns).items()
             }
         )
@@ -109,11 +116,11 @@ class Source:
 
     def images(self, files: Iterable[tuple[int | str, Entry]]) -> Iterator[Example]:
         """Decode image files, each paired with its class."""
-        return read_images(files, self.shape[0], self._size)
+        return read_images(files, self.shape[0], self._size, centre_crop=self.centre_crop)
 
     @property
     def _size(self) -> Size | None:
-        return self.shape[1:] if self.resize else None
+        return self.shape[1:] if self.resize or self.centre_crop else None
 
     def _holds_classes(self, parent: Entry) -> bool:
         count = sum(self.is_class(child.name) for child in parent.folders)

@@ -107,7 +107,7 @@ class SplitBenchmark(Benchmark[OptionsT]):
         if others or type(self).load is not SplitBenchmark.load:
             return None
         is_as_imported = all(np.array_equal(pixels, noise) for pixels in transformed)
-        return Conversion(self._data(source).scale) if is_as_imported else None
+        return Conversion(self._data(source).scale, source.centre_crop) if is_as_imported else None
 
     def plan(self, seed: int) -> list[TaskPlan]:
         plans = []

@@ -4,7 +4,7 @@ import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
-from clbench import Network, Trunk
+from clbench import Network, Split, Task, Trunk
 
 SHAPE, WIDTH, DEPTH, HEADS = (3, 8, 8), 24, 6, 2
 
@@ -28,6 +28,13 @@ def network(trunk=None, class_counts=(3, 2, 4), **options):
 
 def images(count):
     return torch.randint(256, (count, *SHAPE), dtype=torch.uint8)
+
+
+def tasks(size=5):
+    """Of noise, for the network's usual class counts, and with no validation data."""
+    for index, labels in enumerate(torch.arange(9).split((3, 2, 4))):
+        train = Split(images(size), labels[torch.arange(size) % len(labels)])
+        yield Task(index, tuple(labels.tolist()), train, train.subset(labels[:0]))
 
 
 def outputs(trunk, image, prompts=None, prefixes=(), updates=(), beside_mlp=None, entering=None):

@@ -28,7 +28,7 @@ class Training(Settings):
     lr: float = option(1e-3, "The learning rate at the start of a task.", gt=0)
     momentum: float = option(0.0, "SGD's momentum.", ge=0, lt=1)
     weight_decay: float = option(0.0, "L2 decay on all that is trained.", ge=0)
-    schedule: Literal["cosine", "plateau", "milestones", "constant"] = option(
+    schedule: Literal["cosine", "quarter_cosine", "plateau", "milestones", "constant"] = option(
         "cosine", "How the rate changes from epoch to epoch."
     )
     milestones: Annotated[tuple[PositiveInt, ...], BeforeValidator(_split)] = option(

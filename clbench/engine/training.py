@@ -4,7 +4,7 @@ import time
 
 import torch
 
-from clbench.api.backbone import Shape
+from clbench.api.backbone import digest
 from clbench.core.errors import RunError, catching_exit, log
 from clbench.core.results import Event, RunResult
 from clbench.engine import machine
@@ -52,7 +52,7 @@ def train(job: Job, listen: Listener, *, own_process: bool = False) -> RunResult
     with machine.reproducible(device, job.threads, deterministic=deterministic), catching_exit():
         choose_device(job.device)  # a cluster's node may differ from the one that planned
         run = Run(job, relay, own_process)
-        _require_as_planned(job, run.benchmark.shape, own_process)
+        _require_as_planned(run, own_process)
         run.resume()
         listen({"kind": "started", "task": run.learned})
         checkpoints = _Checkpoints(run)
@@ -71,12 +71,13 @@ def train(job: Job, listen: Listener, *, own_process: bool = False) -> RunResult
     return result
 
 
-def _require_as_planned(job: Job, shape: Shape, own_process: bool) -> None:
-    spec = job.spec
+def _require_as_planned(run: Run, own_process: bool) -> None:
+    job, spec = run.job, run.spec
     backbone = registry.backbone(job.backbone)
-    weights = spec.weights_digest and configured(backbone, spec).weights_digest(
-        shape, download=True
-    )
+    trunk = (run.model.encoder or run.method.network).trunk
+    weights = spec.weights_digest and digest(trunk.state_dict())
+    if weights != spec.weights_digest:  # as for a trunk that is resized, or only partly loaded
+        weights = configured(backbone, spec).weights_digest(run.benchmark.shape, download=True)
     if weights != spec.weights_digest:
         raise RunError(
             "its pretrained weights changed after the command began. Repeat the command."

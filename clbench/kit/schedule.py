@@ -35,6 +35,9 @@ class Schedule:
 
         if options.schedule == "cosine":
             self.lr = options.lr * (1 + math.cos(math.pi * self.epoch / options.epochs)) / 2
+        elif options.schedule == "quarter_cosine":  # CODA-Prompt's, which starts an epoch late
+            progress = (self.epoch - 1) / max(1, options.epochs - 1)
+            self.lr = options.lr * math.cos(0.99 * math.pi / 2 * progress)
         elif options.schedule == "milestones" and self.epoch in options.milestones:
             self.lr /= options.lr_divisor
         elif options.schedule == "plateau" and self.waited == options.patience:

@@ -31,12 +31,13 @@ class Transformer:
         self.width: int = trunk.embed_dim
         self.depth = len(trunk.blocks)
 
-    def tokens(self, x: Tensor) -> Tensor:
+    def tokens(self, x: Tensor, task_id: int | None = None) -> Tensor:
         """The embedding of raw images, as (image, token, width), with the class token first.
 
         In training this may crop at random, so passes that belong together share one result.
         """
-        x = self._network.normalised(x, 0).contiguous(memory_format=torch.channels_last)
+        x = self._network.normalised(x, self._network.row(task_id))
+        x = x.contiguous(memory_format=torch.channels_last)
         with self._precision():
             tokens: Tensor = self._trunk._pos_embed(self._trunk.patch_embed(x))
         return tokens

@@ -79,6 +79,8 @@ def _outcome(row: Row) -> int:
 def _cost_notes(table: Table) -> Iterator[str]:
     if any(row.shared_device for row in table.rows):
         yield SHARED_MEANS
+    if extraction := sum(run.extraction_seconds for row in table.rows for run in row.runs):
+        yield f"Time leaves out {extraction:,.0f} s of extracting features, which all runs share."
     machines = grouped(table.rows, lambda row: row.hardware)
     if len(machines) > 1:
         where = "; ".join(f"{_labels(rows)} on {name}" for name, rows in machines.items())

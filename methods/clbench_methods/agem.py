@@ -40,6 +40,7 @@ class Agem(Method):
     )
     search_space = SGD_RATES
     scenarios = EVERY_SCENARIO
+    takes_frozen_backbone = True
     citation = "Chaudhry et al., Efficient Lifelong Learning with A-GEM, ICLR 2019"
 
     def setup(self) -> None:

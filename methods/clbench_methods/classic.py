@@ -13,3 +13,4 @@ class Classic(Method):
     presets: ClassVar[tuple[Preset, ...]] = (*SCHEDULE, Preset("ours", train_norm=True))
     search_space = ADAM_RATES
     scenarios: ClassVar[tuple[str, ...]] = EVERY_SCENARIO
+    takes_frozen_backbone = True

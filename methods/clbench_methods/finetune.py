@@ -12,6 +12,7 @@ class Finetune(Method):
     presets = (*SCHEDULE, *tuned_rates(cifar100=0.0003, fashion_mnist=0.0003))
     search_space = ADAM_RATES
     scenarios = EVERY_SCENARIO
+    takes_frozen_backbone = True
     traits = Traits(reference=True)
 
     def learn(self, task: Task) -> None:

@@ -27,6 +27,7 @@ class Gdumb(Method):
     )
     search_space = ADAM_RATES
     scenarios = ("class",)
+    takes_frozen_backbone = True
     citation = "Prabhu, Torr and Dokania, GDumb: A Simple Approach, ECCV 2020"
 
     def setup(self) -> None:

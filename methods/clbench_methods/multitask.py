@@ -26,6 +26,7 @@ class Multitask(Method):
     )
     search_space = ADAM_RATES
     scenarios = EVERY_SCENARIO
+    takes_frozen_backbone = True
     traits = Traits(reference=True, joint=True)
 
     def learn_jointly(self, tasks: Sequence[Task]) -> None:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from clbench import Method, Traits
 from clbench.kit import fit
+from clbench_methods import L2p
 
 
 class Sound(Method):
@@ -118,3 +119,11 @@ class CentresItsBatch(Sound):
     def predict(self, x, task_id):
         logits = self.network.forward(x, task_id)
         return logits - logits.mean(0) / 10
+
+
+class VotesOverItsBatch(L2p):
+    scenarios = ("class",)
+
+    def query(self, tokens):
+        """All images then take the same prompts."""
+        return super().query(tokens).mean(0).expand(len(tokens), -1)

@@ -54,6 +54,13 @@ def test_a_method_that_guesses_the_task_from_its_batch_fails():
     assert len(findings) == 7 + 8
 
 
+@pytest.mark.slow
+def test_a_prompt_method_that_votes_over_its_batch_fails():
+    findings = clbench.check(f"{FAULTY}:VotesOverItsBatch")
+
+    assert [finding.number for finding in findings if finding.outcome == "failed"] == [8]
+
+
 def test_each_faulty_method_fails_its_own_check():
     findings = clbench.check([f"{FAULTY}:{name}" for name in FAULTS])
 

@@ -7,6 +7,8 @@ from unittest.mock import patch
 import clbench
 from clbench import Split
 from clbench.commands.check.patterns import Patterns
+from clbench.commands.check.small_transformer import SmallTransformer
+from clbench.planning import registry
 from helpers import planned_jobs
 
 RUNS = [(m.name, scenario) for m in clbench.available("methods") for scenario in m.scenarios]
@@ -14,6 +16,7 @@ EAGER = {
     **{"epochs": 1, "batch_size": 32, "revisit_epochs": 1, "threshold": 0, "keep_if_better": True},
     **{"agreement": -1, "trust_threshold": 0, "candidates": 2, "transfer": True, "max_bits": 2},
     **{"memory_size": 48, "replay_batch": 8, "importance_images": 8},
+    **{"projections": 160, "adapter": True, "adapter_epochs": 1, "components": 8},
 }
 
 
@@ -22,15 +25,15 @@ class Augmented(Patterns):
 
 
 def job_of(method, scenario, device, out):
-    known = {setting.key for setting in clbench.show(method).settings}
+    cls = registry.method(method).cls
     (job,) = planned_jobs(
         methods=method,
         scenario=scenario,
         dataset=Augmented,
-        backbone="small_cnn",
+        backbone=SmallTransformer if cls.freezes_backbone else "small_cnn",
         seeds=1,
         tasks=3,
-        set={key: value for key, value in EAGER.items() if key in known},
+        set={key: value for key, value in EAGER.items() if key in cls.Options.model_fields},
         device="cpu",
         out=out,
     )

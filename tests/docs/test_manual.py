@@ -17,6 +17,7 @@ from helpers import PAGES, ROOT, documented_files
 # A command that needs real data, other hardware or an installed plugin is only parsed.
 OUT_OF_REACH = re.compile(
     r"^clbench (?!report).*(cifar100(?!.*--dry-run)|mnist|cifar10 |buzzega|hsu|vandeven|lin20)"
+    r"|mcdonnell"
     r"|five_datasets|birds|figure3|--jobs|\bewc( |$)"
 )
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

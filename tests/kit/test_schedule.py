@@ -44,6 +44,13 @@ def test_the_rate_falls_after_each_milestone():
     assert rates == pytest.approx([1e-3, 1e-4, 1e-4, 1e-5, 1e-5])
 
 
+def test_the_quarter_cosine_starts_an_epoch_late():
+    with toys.reports() as seen:
+        fit(toys.network(), toys.task(0), Training(epochs=4, lr=1e-3, schedule="quarter_cosine"))
+    rates = [report["lr"] for report in toys.of_kind(seen, "epoch")]
+    assert rates == pytest.approx([1e-3, 1e-3, 0.86863e-3, 0.50904e-3], rel=1e-4)
+
+
 @pytest.mark.parametrize("steps", [1, 3, 7])
 def test_a_count_of_steps_replaces_the_epochs(steps):
     taken = []

@@ -43,7 +43,7 @@ def test_each_method_learns_digits(name, on_digits):
 @pytest.mark.parametrize("scenario", ["task", "domain", "class"])
 def test_each_classic_method_learns_digits(scenario, tmp_path):
     fitting = [m.name for m in clbench.available("methods") if scenario in m.scenarios]
-    names = [name for name in fitting if name not in METHODS]
+    names = [n for n in fitting if n not in METHODS and not registry.method(n).cls.freezes_backbone]
     report = clbench.run(methods=names, scenario=scenario, seeds=1, out=tmp_path)
     assert len(report.results) == len(names)
     for run in report.results:

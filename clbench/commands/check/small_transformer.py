@@ -14,7 +14,7 @@ class SmallTransformer(Backbone):
 
         with seeded(0):
             model: nn.Module = VisionTransformer(
-                shape[1:], 4, num_classes=0, embed_dim=48, depth=6, num_heads=3, weight_init="jax"
+                shape[1:], 4, shape[0], 0, embed_dim=48, depth=6, num_heads=3, weight_init="jax"
             )
         return Trunk(model, pretrained=True)
 

@@ -43,7 +43,7 @@ class Grid:
             others = f"{tied} cannot be told from it (paired t-test, Holm-corrected p ≥ 0.05)."
         else:
             others = (
-                "A paired t-test tells it from the other ranked rows (Holm-corrected p < 0.05)."
+                "A paired t-test tells it from each unmarked ranked row (Holm-corrected p < 0.05)."
             )
         return [f"{best} the best mean. {others}", *self.notes]
 

@@ -64,7 +64,7 @@ class FeatureCache:
         checkpoint.save(path, {"key": self._key, "images": images, "rows": rows})
 
     def _read(self, wanted: Collection[bytes]) -> dict[bytes, Tensor]:
-        found = {}
+        found: dict[bytes, Tensor] = {}
         for path in sorted(self.folder.glob(f"{'[0-9a-f]' * 24}.safetensors")):
             if path in self._contents and not any(d in wanted for d in self._contents[path]):
                 continue

@@ -14,6 +14,7 @@ from clbench.core.randomness import seeded
 from clbench.core.settings import Preset, Settings, option
 
 Shape = tuple[int, int, int]  # channels, height, width
+USUAL_PRETRAINED = "timm/vit_base_patch16_224.augreg_in21k"  # which every method that freezes takes
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,10 @@ class Timm(Backbone):
             "benchmark": (None, None),
             "off": ((0.0,) * 3, (1.0,) * 3),
         }[options.normalisation]
+        if mean is None and shape[0] != config["input_size"][0]:
+            raise UsageError(
+                "backbone.normalisation=benchmark needs the model's count of channels."
+            )
         return Trunk(
             *(model, size, mean, std, options.pretrained),
             resize=options.resize,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from clbench.api.backbone import USUAL_PRETRAINED
 from clbench.core.errors import UsageError
 from clbench.core.files import require_writable
 from clbench.core.names import match
@@ -72,9 +73,12 @@ def show(method: Any, **options: Any) -> Description:
     The keywords are those of `run`.
     """
     request = RunOptions.load(methods=[method], **options)
-    if "scenario" not in request.model_fields_set and str(method).lower() != "all":
-        fits = registry.method(method).cls.scenarios
-        request = request.model_copy(update={"scenario": "task" if "task" in fits else fits[0]})
+    if str(method).lower() != "all":
+        cls = registry.method(method).cls
+        fitting = {"scenario": "task" if "task" in cls.scenarios else cls.scenarios[0]}
+        fitting |= {"backbone": USUAL_PRETRAINED} if cls.freezes_backbone else {}
+        free = {key: value for key, value in fitting.items() if key not in request.model_fields_set}
+        request = request.model_copy(update=free)
     setup, *others = setups(request)
     if others:
         raise UsageError("show takes one method, one dataset and one value for each option.")

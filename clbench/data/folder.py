@@ -10,18 +10,18 @@ from clbench.core.names import natural_order
 from clbench.data import layout
 from clbench.data.canonical import Copy
 from clbench.data.entry import DiskFolder
-from clbench.data.own_files import FileBenchmark, FileSource
+from clbench.data.own_files import FileBenchmark, FileOptions, FileSource
 from clbench.data.source import Source
 
 
 class FolderBenchmark(FileBenchmark):
     @cached_property
     def sources(self) -> Sequence[Source]:  # type: ignore[override]
-        return (_FolderSource(self.path, self.options.image_size),)
+        return (_FolderSource(self.path, self.options),)
 
     def use_copy(self, fingerprint: str) -> bool:
         # The folder may hold other classes by now, so the copy has to describe itself.
-        source = FileSource(self.path, self.options.image_size)
+        source = FileSource(self.path, self.options)
         self.sources = (source,)
         if not super().use_copy(fingerprint):
             del self.sources
@@ -47,8 +47,8 @@ def image_folder(path: Path) -> type[FolderBenchmark]:
 
 
 class _FolderSource(FileSource):
-    def __init__(self, path: Path, size: int) -> None:
-        super().__init__(path, size)
+    def __init__(self, path: Path, options: FileOptions) -> None:
+        super().__init__(path, options)
         self._root = DiskFolder(str(path))
         self._splits = layout.scan(self._root)
         classes = next(iter(self._splits.values()))

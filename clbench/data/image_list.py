@@ -20,7 +20,7 @@ from clbench.data.classes import ClassOptions
 from clbench.data.layout import require_enough
 from clbench.data.list_file import Row, read_rows
 from clbench.data.manifest import Manifest
-from clbench.data.own_files import FileBenchmark, FileSource, digest
+from clbench.data.own_files import FileBenchmark, FileOptions, FileSource, digest
 from clbench.data.source import Source
 
 SUFFIXES = (".csv", ".tsv")
@@ -83,8 +83,10 @@ def _spellings(texts: Iterable[str]) -> dict[str, str]:
 
 
 class _ListSource(FileSource):
-    def __init__(self, path: Path, size: int, rows: Sequence[Row], classes: _Classes) -> None:
-        super().__init__(path, size)
+    def __init__(
+        self, path: Path, options: FileOptions, rows: Sequence[Row], classes: _Classes
+    ) -> None:
+        super().__init__(path, options)
         self._classes, self._by_split = classes, grouped(rows, lambda row: row.split)
         if "train" not in self._by_split:
             raise UsageError(f"no row of {path} has the split train.")
@@ -119,7 +121,7 @@ class ListBenchmark(FileBenchmark):
 
     @cached_property
     def sources(self) -> Sequence[Source]:  # type: ignore[override]
-        return (_ListSource(self.path, self.options.image_size, self.rows, self.classes),)
+        return (_ListSource(self.path, self.options, self.rows, self.classes),)
 
     def _copies(self) -> dict[str, tuple[Manifest, ...]]:
         """The list says what each task is, so an earlier copy serves only if it has its classes."""

@@ -21,6 +21,9 @@ Splits = Mapping[str, Sequence[tuple[str, Entry]]]  # each file, with the name o
 
 class FileOptions(ClassOptions):
     image_size: int = option(32, "Images are resized to a square of this side.", ge=16, le=1024)
+    centre_crop: bool = option(
+        False, "Keep their proportions, and cut that square from the centre."
+    )
 
 
 class FileBenchmark(OwnBenchmark[FileOptions]):
@@ -38,8 +41,10 @@ class FileSource(OwnSource):
 
     stamp = "2"  # raise it when the same files would give other examples
 
-    def __init__(self, path: Path, size: int) -> None:
-        self.name = f"folders/{safe_name(path.name)}-{size}-{digest(str(path))[:12]}"
+    def __init__(self, path: Path, options: FileOptions) -> None:
+        size, self.centre_crop = options.image_size, options.centre_crop
+        form = f"{size}-cropped" if self.centre_crop else size
+        self.name = f"folders/{safe_name(path.name)}-{form}-{digest(str(path))[:12]}"
         self.title = path.name
         self.shape = (3, size, size)
 
@@ -55,7 +60,7 @@ class FileSource(OwnSource):
     def bundled(self) -> Copy:
         log.info("Resizing to %d×%d, which --set data.image_size changes.", *self.shape[1:])
         return {
-            split: read_images(files, 3, self.shape[1:], self._eight_bit)
+            split: read_images(files, 3, self.shape[1:], self._eight_bit, self.centre_crop)
             for split, files in self._labelled.items()
         }
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import cached_property, partial
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -53,9 +54,11 @@ class Extraction:
             "backbone": self.spec.backbone,
             "options": {key: value for key, value in options.items() if key not in _WITHOUT_EFFECT},
             "code": registry.source_hash(registry.backbone(self.job.backbone)),
+            "timm": version("timm"),  # whose code may change under the same weights
             "weights": digest(self.encoder.trunk.state_dict()),
             "shape": self.encoder.shape,
             "precision": self.spec.precision,
+            "device": self.spec.device,
         }
 
     @cached_property
@@ -72,10 +75,12 @@ class Extraction:
     @torch.no_grad()
     def _extract(self, task_id: int, images: list[Image], missing: int) -> Tensor:
         x = torch.tensor(np.stack(images), device=self.encoder.device).permute(0, 3, 1, 2)
-        rows = []
-        for batch in x.split(_BATCHES["cuda" if x.is_cuda else "cpu"]):
+        rows, size = [], _BATCHES["cuda" if x.is_cuda else "cpu"]
+        for batch in x.split(size):
             started = time.perf_counter()
-            rows.append(self._forward(batch, task_id).cpu())
+            # A short batch would round otherwise, and a row then depend on who filled the cache.
+            whole = torch.cat([batch, batch[:1].expand(size - len(batch), -1, -1, -1)])
+            rows.append(self._forward(whole, task_id)[: len(batch)].cpu())
             self.seconds += time.perf_counter() - started
             self._images += len(batch)
             missing -= len(batch)

@@ -14,7 +14,7 @@ def pack_weights(frozen: nn.Module) -> None:
 
 
 def _linear(weight: Tensor, bias: Tensor | None, packed: dict[int, Tensor], x: Tensor) -> Tensor:
-    """A layout serves one count of rows, the first. MKL gives any other the plain product."""
+    """A layout serves one count of rows, the first. Any other gets the plain product."""
     if not packed:
         rows = x.shape[:-1].numel()
         packed[rows] = torch.ops.mkl._mkl_reorder_linear_weight(weight, rows)

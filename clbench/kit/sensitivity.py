@@ -12,7 +12,7 @@ from clbench.api.task import Split
 
 Objectives = Callable[[Tensor, Tensor], Iterable[Tensor]]
 Size = Callable[[Tensor], Tensor]
-_PLAIN_LAYERS = (nn.Sequential, nn.Flatten, nn.Linear, nn.ReLU, nn.Tanh, nn.Dropout)
+_PLAIN_LAYERS = (nn.Sequential, nn.Identity, nn.Flatten, nn.Linear, nn.ReLU, nn.Tanh, nn.Dropout)
 _AT_ONCE = 1024
 
 
@@ -36,6 +36,8 @@ def sensitivity(
         network.statistics.store(len(network.mean), network.device)
         network.gather_statistics(network.forward, split, task_id)
     parameters: dict[str, Tensor] = {name: network.get_parameter(name) for name in names}
+    if not parameters:  # as under a frozen trunk with a head for each task
+        return {}
     totals = {p: torch.zeros_like(p) for p in parameters.values()}
     if batch == 1 and all(type(layer) in _PLAIN_LAYERS for layer in network.trunk.modules()):
         _add_by_layer(network, split, task_id, objectives, size, totals)

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from clbench.api.backbone import USUAL_PRETRAINED
 from clbench.api.network import Network
 from clbench.core.errors import UsageError
-
-SUITABLE = "timm/vit_base_patch16_224.augreg_in21k"
 
 
 class Transformer:
@@ -24,7 +23,7 @@ class Transformer:
         if problem := _problem(network.trunk, blocks):
             raise UsageError(
                 f"this method works inside a vision transformer, and the backbone {problem}."
-                f" One that would do is --backbone {SUITABLE}."
+                f" One that would do is --backbone {USUAL_PRETRAINED}."
             )
         trunk: Any = network.trunk
         self._network, self._trunk = network, trunk
@@ -82,7 +81,8 @@ class Transformer:
                 change = block.ls2(block.mlp(block.norm2(x)))
                 x = x + change + beside_mlp(index, x) if beside_mlp else x + change
             features: Tensor = trunk.fc_norm(trunk.norm(x).mean(1))
-        return features.to(self._network.mean.dtype)
+        features = features.to(self._network.mean.dtype)
+        return F.pad(features, (0, 1), value=1) if self._network.head_bias else features
 
     def _precision(self) -> AbstractContextManager[Any]:
         if not self._network.bf16:

@@ -72,10 +72,11 @@ def _is_large(benchmark: Benchmark[Any]) -> bool:
 
 
 def for_data(benchmark: type[Benchmark[Any]], outline: Outline) -> list[Assignment]:
-    """A folder's images are imported at the size at which the backbone takes them."""
+    """A folder's images are imported at the backbone's size, and cropped as it was pretrained."""
     if not (outline.size and issubclass(benchmark.Options, FileOptions)):
         return []
-    return [Assignment("image_size", min(max(*outline.size, 16), 1024), "the backbone")]
+    values = {"image_size": min(max(*outline.size, 16), 1024), "centre_crop": outline.pretrained}
+    return [Assignment(key, value, "the backbone") for key, value in values.items()]
 
 
 def method_options(

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from clbench.api.backbone import Backbone, Outline, Shape
+from clbench.api.backbone import USUAL_PRETRAINED, Backbone, Outline, Shape
 from clbench.api.method import Method
 from clbench.core.errors import UsageError, blaming, log, unknown
 from clbench.core.identity import chosen_tasks, grouped, spelled
@@ -180,7 +180,7 @@ def _hint(method: type[Method], scenario: str, lack: str) -> str:
     if scenario not in method.scenarios:
         return f" Its scenario is {' or '.join(method.scenarios)}."
     if lack == _UNTRAINED:
-        return " Try --backbone timm/vit_base_patch16_224.augreg_in21k."
+        return f" Try --backbone {USUAL_PRETRAINED}."
     return ""
 
 

@@ -80,7 +80,7 @@ class InTransformer(Method):
     @torch.no_grad()
     def query(self, tokens: Tensor) -> Tensor:
         """The features of the transformer as it was pretrained."""
-        return self.transformer.features(tokens)
+        return self.transformer.features(tokens)[:, : self.transformer.width]
 
     def zeros(self, *shape: int) -> Tensor:
         return self.network.mean.new_zeros(shape)

@@ -180,6 +180,19 @@ def test_a_folders_images_are_imported_at_the_backbones_size(tmp_path):
         return shown("finetune", dataset=tmp_path, **options)["data.image_size"]
 
     assert size() == 32
-    assert size(backbone=VIT) == 160
-    assert size(backbone=VIT, set="backbone.image_size=48") == 48
+    assert size(backbone=VIT) == 168
+    assert size(backbone=VIT, set="backbone.image_size=48") == 50
     assert size(backbone=VIT, set="data.image_size=64") == 64
+
+
+@pytest.mark.parametrize("pretrained", [True, False])
+def test_a_pretrained_backbone_gets_the_centre_of_a_photograph(tmp_path, publish, pretrained):
+    publish()
+    for level in range(6):
+        image = Image.new("L", (120, 40), 255)
+        image.paste(level, (30, 0, 90, 40))
+        (tmp_path / "wide" / "ab"[level % 2]).mkdir(parents=True, exist_ok=True)
+        image.save(tmp_path / "wide" / "ab"[level % 2] / f"{level}.png")
+    settings = {"backbone.pretrained": pretrained, "backbone.image_size": 32}
+    run = started("finetune", RESNET, settings, tmp_path / "wide")
+    assert (run.load(0).train.x.max() < 6) == pretrained

@@ -143,3 +143,10 @@ def test_bad_input_is_refused_before_anything_is_written(cli, tmp_path, flags, c
     assert outcome.status == 2
     assert cause in outcome.err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_method_with_no_options_has_one_trial(tmp_path):
+    frozen = {"backbone": "mlp", "set": {"backbone.frozen": True}, "tasks": 1}
+    tuning = clbench.tune(methods="simplecil,slda", trials=2, out=tmp_path, **frozen)
+    assert [trial.method for trial in tuning.trials] == ["simplecil", "slda", "slda"]
+    assert [*tuning.best] == ["simplecil", "slda"]

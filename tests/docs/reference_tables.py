@@ -35,6 +35,7 @@ def stored(folder=REFERENCE):
 
 def table(which, methods=()):
     runs = [run for run in stored() if (run.dataset, run.protocol, run.tasks) == which]
+    runs = [run for run in runs if not run.weights_digest]
     (only,) = make_tables(runs, 0, methods=methods, naming=Naming(as_in_papers=True))
     return only
 

@@ -1,5 +1,7 @@
 """Runs on a frozen backbone: what the cache serves, what a method sees, and what is stored."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from clbench.commands.check.patterns import Patterns
 from clbench.commands.check.small_transformer import SmallTransformer
 from clbench.commands.check.trial import trained
 from clbench.engine.task_loop import Run
+from clbench.planning import registry
 from clbench.storage import checkpoint
 from helpers import planned_jobs
 
@@ -24,15 +27,23 @@ ON_SMALL_VIT = {
 }
 RANDOM_TIMM = {"backbone.pretrained": False, "backbone.frozen": True, "backbone.image_size": 32}
 TAKE_FROZEN = [
-    *("agem", "der", "derpp", "er", "er_ace", "ewc", "finetune", "gdumb", "icarl", "lwf", "mas"),
-    *("multitask", "si", "wa"),
+    (found.name, scenario)
+    for found in registry.METHODS.all()
+    if found.cls.takes_frozen_backbone
+    for scenario in found.cls.scenarios
 ]
+
+
+class WithBias(SmallTransformer):
+    def build(self, shape):
+        return replace(super().build(shape), head_bias=True)
 
 
 @pytest.fixture
 def job(tmp_path):
     def job(**options):
         places = {"out": tmp_path / "out", "data_dir": tmp_path / "cache", "device": "cpu"}
+        places["prepare"] = True
         (planned,) = planned_jobs(**{"methods": "simplecil"} | ON_SMALL_VIT | places | options)
         return planned
 
@@ -79,6 +90,19 @@ def test_a_change_to_any_part_of_the_key_misses(job, change):
     assert [extracts(job(**each)) for each in (usual, usual, changed)] == [True, False, True]
 
 
+def test_features_do_not_depend_on_which_command_extracted_them(job, tmp_path):
+    usual = {"dataset": "digits", "set": {"data.classes": "0-3"}}
+    Run(job(**usual | {"set": {"data.classes": "1,5", "data.tasks": 1}})).load(0)
+    mixed, direct = Run(job(**usual)), Run(job(**usual, data_dir=tmp_path / "other"))
+    assert torch.equal(mixed.load(0).train.x, direct.load(0).train.x)
+
+
+@pytest.mark.parametrize("method", ["simplecil", "dualprompt"])
+def test_a_transformer_can_ask_for_heads_with_a_bias(job, method):
+    run = trained(job(methods=method, backbone=WithBias, tasks=1))
+    assert run.history.accuracy[0][0] > 80
+
+
 def test_one_extraction_serves_every_method_seed_scenario_and_class_order(tmp_path):
     options = {"backbone": SmallTransformer, "out": tmp_path, "data_dir": tmp_path}
     first = clbench.run(methods="simplecil", seeds=1, scenario="class", **options)
@@ -105,10 +129,10 @@ def test_a_kept_model_classifies_images_as_its_run_scored_their_features(tmp_pat
     assert checkpoint.megabytes(checkpoint.load(file, torch.device("cpu"))) < 0.1
 
 
-@pytest.mark.parametrize("method", TAKE_FROZEN)
-def test_a_classic_method_trains_a_head_on_the_features(job, method):
+@pytest.mark.parametrize(("method", "scenario"), TAKE_FROZEN)
+def test_a_classic_method_trains_a_head_on_the_features(job, method, scenario):
     settings = {"backbone.frozen": True, "epochs": 6, "lr": 0.05, "batch_size": 16}
-    run = trained(job(methods=method, tasks=2, set=settings))
+    run = trained(job(methods=method, scenario=scenario, tasks=2, set=settings))
     assert max(run.history.accuracy[-1]) > 80
 
 
@@ -116,6 +140,10 @@ def test_a_classic_method_trains_a_head_on_the_features(job, method):
     ("options", "message"),
     [
         ({"backbone": "mlp"}, "not pretrained. Try --backbone timm/vit_base"),
+        (
+            {"dataset": "digits", "set": {"backbone.normalisation": "benchmark"}},
+            "count of channels",
+        ),
         ({"methods": "wsn", "scenario": "task", "set": RANDOM_TIMM}, "wsn does not fit a frozen"),
         ({"methods": "l2p", "set": RANDOM_TIMM}, "is a ResNet.*would do is --backbone timm/vit_"),
     ],

@@ -93,7 +93,7 @@ def tune(*, isolate: bool = False, callback: Callback | None = None, **options: 
     require_launchable(bases, for_trials, isolate=isolate)
     require_writable(path.parent)
 
-    searches = [(search.grid if _size(s) else search.adaptive)(s, budget) for s in spaces]
+    searches = [(search.adaptive if s and not _size(s) else search.grid)(s, budget) for s in spaces]
     rounds = {index: next(each) for index, each in enumerate(searches)}
     trials: list[list[Trial]] = [[] for _ in bases]
     while rounds:
@@ -139,7 +139,7 @@ def _declared(base: Setup) -> search.Space:
         for key, values in base.method.cls.search_space.items()
         if sources.get(key) not in (FROM_FILE, FROM_FLAG)
     }
-    if not space:
+    if not space and sources:  # a method with no options has one trial
         why = "all its options are set" if base.method.cls.search_space else "it declares none"
         raise UsageError(f"{name} has no search space: {why}. Give one with --grid KEY=A,B,C.")
     for key, values in space.items():

@@ -22,6 +22,7 @@ BACKBONES = [
     for name in built_in("backbones")
     if name not in ("timm", *LARGE)
 ]
+NO_PUBLISHED_SCHEDULE = ("digits", "cub200", "imagenet_r")
 PER_TASK = {"backbone.norm": "per_task"}
 # TinyNet's first gradients are faint under a mask, and beside CUBER's penalty.
 SLOW_STARTERS = ("cuber", "wsn", "leaf", "leaf_control", "leaf_ncd", "leaf_nu")
@@ -36,7 +37,7 @@ def test_every_method_has_settings(dataset, protocol):
         (epochs,) = (setting for setting in settings if setting.key == "epochs")
         if protocol == "fast":
             assert epochs.value == 10, method
-        elif dataset != "digits" and "mnist" not in dataset:  # which have no published schedule
+        elif dataset not in NO_PUBLISHED_SCHEDULE and "mnist" not in dataset:
             assert epochs.source != "default", method
 
 

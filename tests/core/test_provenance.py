@@ -23,7 +23,7 @@ class Mine(Method):
 @pytest.fixture(autouse=True)
 def _own_modules(cli):
     """A folder, a path and imports of its own for each test."""
-    sys.path.append(str(Path.cwd()))
+    sys.path.insert(0, str(Path.cwd()))  # before the folders of other tests' plugins
     yield
     for name in ("helper", "mine"):
         sys.modules.pop(name, None)

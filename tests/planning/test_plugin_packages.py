@@ -106,7 +106,7 @@ def test_a_broken_plugin_breaks_nothing_else(cli, install, source):
 
     planned = clbench.run(methods="all", seeds=1, dry_run=True).unfinished
     assert {run.spec.method for run in planned} == {
-        name for name in rows if " task" in rows[name][:22]
+        name for name in rows if " task" in rows[name][:22] and "frozen" not in rows[name]
     }
 
 

@@ -58,7 +58,8 @@ def test_a_method_that_guesses_the_task_from_its_batch_fails():
 def test_a_prompt_method_that_votes_over_its_batch_fails():
     findings = clbench.check(f"{FAULTY}:VotesOverItsBatch")
 
-    assert [finding.number for finding in findings if finding.outcome == "failed"] == [8]
+    assert (findings[-1].number, findings[-1].outcome) == (8, "failed")
+    assert "Images get other logits" in findings[-1].detail
 
 
 def test_each_faulty_method_fails_its_own_check():

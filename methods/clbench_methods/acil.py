@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from clbench import Between, Settings, option
+from clbench import Between, Preset, Settings, option
 from clbench_methods.on_features import OnFeatures
 from clbench_methods.ridge import PROJECTIONS, RIDGE, Ridge
 
@@ -15,6 +15,8 @@ class Acil(OnFeatures):
         ridge: float = option(0.1, RIDGE, gt=0)
 
     options: Options
+    # The authors' 0.1 overfits badly while the images are about as many as the projections.
+    presets = (Preset("tuned on ViT-B/16", ridge=1000.0),)
     search_space = {"ridge": Between(1e-2, 1e5, log=True)}  # noqa: RUF012
     citation = (
         "Zhuang et al., ACIL: Analytic Class-Incremental Learning with Absolute Memorization and"

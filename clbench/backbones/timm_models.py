@@ -1,8 +1,10 @@
 """Any model of the timm library (Wightman 2019) as a trunk."""
 
+from contextlib import nullcontext
 from typing import Any, Literal
 
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from clbench.api.backbone import Backbone, Outline, Shape, Trunk, digest
 from clbench.core.errors import UsageError, unknown
@@ -75,7 +77,8 @@ class Timm(Backbone):
         if not self.options.pretrained:
             return super().outline(shape)
         untrained = Timm(self.options.model_copy(update={"pretrained": False}), self.variant)
-        return untrained.outline(shape)._replace(pretrained=True)  # which downloads nothing
+        with _WithoutDraws():
+            return untrained.outline(shape)._replace(pretrained=True)  # which downloads nothing
 
     def weights_digest(self, shape: Shape, *, download: bool) -> str | None:
         if not (self.options.pretrained and (download or self._local_weights())):
@@ -111,7 +114,8 @@ class Timm(Backbone):
                 extras["img_size"] = side
             if pretrained and (file := self._local_weights()):
                 extras["pretrained_cfg_overlay"] = {"file": file, "custom_load": False}
-            model: nn.Module = timm.create_model(name, pretrained, num_classes=0, **extras)
+            with _WithoutDraws() if pretrained else nullcontext():
+                model: nn.Module = timm.create_model(name, pretrained, num_classes=0, **extras)
         except Exception as error:  # each library on the way to the Hub has errors of its own
             hint = " For random weights, add --set backbone.pretrained=false." if pretrained else ""
             raise UsageError(f"cannot load timm/{name}: {error}{hint}") from error
@@ -129,3 +133,16 @@ class Timm(Backbone):
             names = ["open_clip_model.safetensors", "open_clip_pytorch_model.bin"]
         found = (try_to_load_from_cache(published.hf_hub_id, name) for name in names)
         return next((file for file in found if isinstance(file, str)), None)
+
+
+class _WithoutDraws(TorchFunctionMode):
+    """Leaves out the random start of weights that are then loaded: a second for each ViT-B."""
+
+    STEPS = ("uniform_", "normal_", "kaiming_uniform_", "erfinv_", "mul_", "add_", "clamp_")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in self.STEPS:
+            target = args[0] if args else kwargs["tensor"]
+            if isinstance(target, nn.Parameter):
+                return target
+        return func(*args, **kwargs or {})

@@ -18,6 +18,7 @@ from backbones.short_runs import (
     logits,
     started,
 )
+from clbench.backbones.timm_models import Timm
 
 RESNET, VIT = "timm/test_resnet", "timm/test_vit"
 
@@ -196,3 +197,13 @@ def test_a_pretrained_backbone_gets_the_centre_of_a_photograph(tmp_path, publish
     settings = {"backbone.pretrained": pretrained, "backbone.image_size": 32}
     run = started("finetune", RESNET, settings, tmp_path / "wide")
     assert (run.load(0).train.x.max() < 6) == pretrained
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet", "test_convnext", "test_nfnet"])
+def test_a_pretrained_model_gives_the_features_of_timms_own(name, tmp_path, monkeypatch):
+    own = timm.create_model(name).eval()
+    save_file(own.state_dict(), tmp_path / "model.safetensors")
+    monkeypatch.setattr(Timm, "_local_weights", lambda _: str(tmp_path / "model.safetensors"))
+    trunk, x = Timm(Timm.Options(), name).build((3, 160, 160)), torch.randn(1, 3, 160, 160)
+    own.reset_classifier(0)
+    assert torch.equal(trunk.module.eval()(x), own(x))

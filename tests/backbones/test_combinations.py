@@ -23,6 +23,7 @@ BACKBONES = [
     if name not in ("timm", *LARGE)
 ]
 NO_PUBLISHED_SCHEDULE = ("digits", "cub200", "imagenet_r")
+TRAIN_THE_TRUNK = [m for m in built_in("methods") if not registry.method(m).cls.freezes_backbone]
 PER_TASK = {"backbone.norm": "per_task"}
 # TinyNet's first gradients are faint under a mask, and beside CUBER's penalty.
 SLOW_STARTERS = ("cuber", "wsn", "leaf", "leaf_control", "leaf_ncd", "leaf_nu")
@@ -52,7 +53,7 @@ def test_every_method_learns_on_every_backbone(method, backbone):
 @pytest.mark.parametrize(
     ("method", "backbone"),
     [
-        *((name, "resnet18") for name in built_in("methods") if name not in METHODS),
+        *((name, "resnet18") for name in TRAIN_THE_TRUNK if name not in METHODS),
         *((name, backbone) for name in ("finetune", "wsn") for backbone in LARGE),
     ],
 )

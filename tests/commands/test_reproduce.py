@@ -215,9 +215,17 @@ def test_a_mistake_in_a_papers_file_is_named(tmp_path, old, new, cause):
 
 @pytest.mark.parametrize(
     ("paper", "runs"),
-    [("buzzega2020", 49), ("hsu2018", 27), ("vandeven2022", 12), ("lin2022cuber", 4)],
+    [
+        ("buzzega2020", 49),
+        ("hsu2018", 27),
+        ("vandeven2022", 12),
+        ("lin2022cuber", 4),
+        ("mcdonnell2023", 5),
+        ("goswami2023", 2),
+        ("zhou2024", 1),
+    ],
 )
-def test_each_cell_of_a_classic_paper_is_one_run_that_can_be_compared(paper, runs, tmp_path):
+def test_each_cell_of_a_paper_is_one_run_that_can_be_compared(paper, runs, tmp_path):
     listed = clbench.reproduce(paper, seeds=1, dry_run=True, out=tmp_path).status.runs
     table = clbench.reproduce(paper, seeds=1, train=False, out=tmp_path).comparison
     assert len(listed) == runs

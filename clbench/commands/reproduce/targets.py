@@ -61,7 +61,9 @@ def _target(
         assignment(key, ours[key])
         for key in setup.sources
         if is_users(setup, key)
-        and (ours[key] != settings[key] if key in settings else key in setup.departures)
+        and (
+            _differs(key, ours[key], settings[key]) if key in settings else key in setup.departures
+        )
     ]
     departures += changed
     if wanted.added:
@@ -72,7 +74,7 @@ def _target(
     is_own = (
         wanted.has_figures
         and not wanted.added
-        and all(ours[key] == value for key, value in stated if key in varied)
+        and not any(_differs(key, ours[key], value) for key, value in stated if key in varied)
     )
     return Target(
         experiment=cell.experiment,
@@ -86,6 +88,11 @@ def _target(
         departures=departures,
         note="" if wanted.added else cell.note,
     )
+
+
+def _differs(key: str, ours: object, written: object) -> bool:
+    """A paper's file can write a value as `--set` would, such as "none"."""
+    return ours != written and assignment(key, ours).lower() != assignment(key, written).lower()
 
 
 def _changed(setup: Setup) -> dict[str, Any]:

@@ -37,6 +37,7 @@ IMAGES = {"alexnet": WHOLE_EPOCH, "resnet18": 576}
 FIRST_TASK_IMAGES = 320  # enough to warm up, and to leave a mask, basis or memory behind
 REPLAYED = 200  # by agem in each step
 SETTINGS = {"epochs": 1, "agem.memory_size": 2 * REPLAYED, "ada_qpacknet.candidates": 1}
+SETTINGS["cuber.degenerate_each"] = "step"  # as in most epochs, which come after regime 3 has ended
 
 
 class Timing(NamedTuple):

@@ -32,6 +32,7 @@ class Cuber(Trgp):
     options: Options
     presets = (
         *Trgp.presets,
+        Preset("unused lines in TRGP's code", degenerate_each="epoch"),
         Preset(PAPER, "paper", FIVE, epochs=200),
         Preset(PAPER, "paper", MINI, epochs=100),
     )

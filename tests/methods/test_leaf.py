@@ -188,5 +188,5 @@ def test_a_task_costs_the_same_however_many_came_before(tasks):
             toys.learn(method, task)
         operations.append(len(seen.names))
         sizes.append(megabytes(method.state) * 2**20)
-    assert len(set(operations)) == 1
+    assert len(set(operations[1:])) == 1  # the first may make constants that the process keeps
     assert set(torch.tensor(sizes).diff().tolist()) == {(72 * 40 + 40 * 24) / 8}

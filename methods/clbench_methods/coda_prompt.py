@@ -5,10 +5,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from clbench import Preset, Task, UsageError, option
-from clbench_methods.in_transformer import LENGTH, PUBLISHED, InTransformer
+from clbench_methods.in_transformer import LENGTH, InTransformer
 
 BLOCKS = 5
 CODE = "the authors' code"
+SCHEDULE = (
+    Preset(CODE, "paper", epochs=20, schedule="quarter_cosine"),
+    Preset("ours", "paper", batch_size=16),  # 128 would give a small folder too few steps
+    Preset(CODE, "paper", ("cifar100", "cub200", "imagenet_r"), batch_size=128),
+)
 
 
 class CodaPrompt(InTransformer):
@@ -19,11 +24,7 @@ class CodaPrompt(InTransformer):
         prompt_length: int = option(4, LENGTH, ge=1)
 
     options: Options
-    presets = (
-        Preset(CODE, "paper", epochs=20, schedule="quarter_cosine"),
-        Preset("ours", "paper", batch_size=16),
-        Preset(CODE, "paper", PUBLISHED, batch_size=128),
-    )
+    presets = SCHEDULE
     least_blocks = BLOCKS
     citation = (
         "Smith et al., CODA-Prompt: COntinual Decomposed Attention-based Prompting for"

@@ -14,8 +14,6 @@ from clbench.kit import Transformer, fit
 LENGTH = "The tokens in one prompt."
 PULL = "The weight of the loss that draws the chosen keys towards the query."
 CLIP = "The gradient's largest norm."
-# Elsewhere the published batches of 128 would give a small folder too few steps.
-PUBLISHED = ("cifar100", "cub200", "imagenet_r")
 
 
 class InTransformer(Method):

@@ -6,8 +6,8 @@ from torch.nn import functional as F
 
 from clbench import Preset, Task, option
 from clbench.kit import shortest_prefix, spectrum
-from clbench_methods.coda_prompt import CODE
-from clbench_methods.in_transformer import PUBLISHED, InTransformer
+from clbench_methods.coda_prompt import CODE, SCHEDULE
+from clbench_methods.in_transformer import InTransformer
 
 
 class InfLora(InTransformer):
@@ -20,12 +20,7 @@ class InfLora(InTransformer):
         )
 
     options: Options
-    presets = (
-        Preset(CODE, lr=5e-4),
-        Preset(CODE, "paper", epochs=20, schedule="quarter_cosine"),
-        Preset("ours", "paper", batch_size=16),
-        Preset(CODE, "paper", PUBLISHED, batch_size=128),
-    )
+    presets = (Preset(CODE, lr=5e-4), *SCHEDULE)
     citation = (
         "Liang and Li, InfLoRA: Interference-Free Low-Rank Adaptation for Continual Learning,"
         " CVPR 2024"

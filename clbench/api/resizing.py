@@ -28,8 +28,13 @@ def _scaled(x: Tensor, size: tuple[int, int], interpolation: str) -> Tensor:
     """With antialiasing, the kernels are Pillow's, which pretrained models were trained on."""
     if x.shape[2:] == size:
         return x
-    x = F.interpolate(x, size, mode=interpolation, antialias=True)
-    return x.clamp(0, 255) if interpolation == "bicubic" else x
+    if interpolation == "bilinear":
+        return F.interpolate(x, size, mode="bilinear", antialias=True)
+    # Pillow rounds after each direction, and a ViT's features of a small image depend on that.
+    for step in ((x.shape[2], size[1]), size):
+        x = F.interpolate(x, step, mode="bicubic", antialias=True).clamp(0, 255)
+        x = x + ((x + 0.5).floor() - x).detach()  # gradients still reach the pixels
+    return x
 
 
 def _random_parts(x: Tensor, size: tuple[int, int], least_area: float) -> Tensor:

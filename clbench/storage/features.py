@@ -22,7 +22,7 @@ from clbench.core.errors import DamagedFile, log
 from clbench.core.files import file_lock, require_writable
 from clbench.storage import checkpoint
 
-FEATURE_FORMAT = 1
+FEATURE_FORMAT = 2  # raise it also when the same key would give other rows
 ROWS_A_CHUNK = 256
 
 Image = NDArray[np.uint8]

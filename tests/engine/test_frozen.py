@@ -160,19 +160,25 @@ def test_a_trunk_that_uses_each_batchs_statistics_cannot_be_frozen():
         toys.network(lambda: torch.nn.BatchNorm2d(2, track_running_stats=False), frozen=True)
 
 
-@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize(("interpolation", "mode"), [("bilinear", "F"), ("bicubic", "L")])
 @pytest.mark.parametrize("resize", [None, 37])
-def test_resizing_is_pillows_but_for_its_rounding(job, interpolation, resize):
+def test_resizing_is_pillows_of_floats_or_of_bytes(job, interpolation, mode, resize):
     chosen = {"interpolation": interpolation, "resize": resize, "normalisation": "off"}
     settings = RANDOM_TIMM | {f"backbone.{key}": value for key, value in chosen.items()}
     encoder = Run(job(backbone="timm/test_vit", set=settings)).model.encoder
-    pixels = np.random.RandomState(0).randint(64, 192, (8, 8, 3), dtype=np.uint8)
+    pixels = np.random.RandomState(0).randint(256, size=(3, 8, 8), dtype=np.uint8)
 
     side, kernel = resize or 32, Image.Resampling[interpolation.upper()]
     edge = round((side - 32) / 2)
-    expected = np.asarray(Image.fromarray(pixels).resize((side, side), kernel))[edge:, edge:]
-    ours = encoder.normalised(torch.tensor(pixels).permute(2, 0, 1)[None], 0)[0].permute(1, 2, 0)
-    assert np.abs(255 * ours.numpy() - expected[:32, :32]).max() < 1.5
+    channels = [Image.fromarray(one).convert(mode).resize((side, side), kernel) for one in pixels]
+    expected = np.stack(channels)[:, edge : edge + 32, edge : edge + 32]
+    x = torch.tensor(pixels[None], dtype=torch.float32, requires_grad=True)
+    ours = 255 * encoder.normalised(x, 0)[0]
+
+    errors = np.abs(ours.detach().numpy() - expected)
+    assert errors.max() < 1.01
+    assert (errors > 0.01).mean() < 0.002  # a tie may round the other way
+    assert torch.autograd.grad(ours.sum(), x)[0].mean() > 1
 
 
 def test_only_training_takes_random_mirrored_crops_of_at_least_the_area(job):

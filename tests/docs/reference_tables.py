@@ -154,12 +154,27 @@ def misses():
     return grid(["Paper", "Cell", "Metric", "Ours", "Published"], body, "lllrr")
 
 
+def unadapted():
+    body = [
+        [
+            f"`{cell.method}`",
+            f"{cell.ours_mean:.2f}",
+            f"{cell.published_mean:.1f}",
+            f"{cell.difference:+z.2f}",
+        ]
+        for cell in compared(UNADAPTED).itertuples()
+    ]
+    return grid(["Method", "ACC", "Published ACC", "Difference"], body, "lrrr")
+
+
+UNADAPTED = "mcdonnell2023/unadapted"
 CLASSIC_PAPERS = ("buzzega2020", "hsu2018", "vandeven2022", "lin2022cuber")
 HEADLINE = ("leaf", "wsn", "cuber", "gpm", "agem", "finetune")
 TABLES = {
     "rates": rates,
     "classic_papers": classic_papers,
     "misses": misses,
+    "unadapted": unadapted,
     "cifar10": lambda: results(("cifar10", "paper", 5), ["acc", "incremental_acc"]),
     "headline": lambda: results(FAST, ["acc", "bwt_tc"], HEADLINE),
     "paper": lambda: results(PAPER, ["acc", "bwt_tc", "final_gain", "train_seconds"]),

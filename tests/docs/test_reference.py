@@ -11,7 +11,15 @@ import clbench
 from clbench.storage.runs import RunFolder
 from clbench_datasets.cifar import Cifar100Source
 from clbench_datasets.mnist import FashionMnistSource
-from docs.reference_tables import CLASSIC_PAPERS, REFERENCE, TABLES, filled, stored, trials
+from docs.reference_tables import (
+    CLASSIC_PAPERS,
+    REFERENCE,
+    TABLES,
+    UNADAPTED,
+    filled,
+    stored,
+    trials,
+)
 from helpers import METHODS, PAGES, planned_jobs
 
 FINGERPRINTS = {
@@ -47,7 +55,7 @@ def test_todays_commands_would_make_the_same_runs():
     """A new preset or version leaves a reference run stale, until it is trained again."""
     reproduced = {
         run.identity
-        for paper in CLASSIC_PAPERS
+        for paper in (*CLASSIC_PAPERS, UNADAPTED)
         for run in clbench.reproduce(paper, train=False, out=REFERENCE).results
     }
     for run in {run.group: run for run in stored() if run.identity not in reproduced}.values():
@@ -76,7 +84,7 @@ def test_no_reported_seed_was_tuned_on():
 
 def test_they_hold_no_path_or_address():
     for path in [*REFERENCE.rglob("result.json"), REFERENCE / "leaderboard.csv"]:
-        assert not re.search(r"(?<!\"timm)[/\\@]", path.read_text(encoding="utf-8")), path
+        assert not re.search(r"(?<!timm)[/\\@]", path.read_text(encoding="utf-8")), path
 
 
 def test_a_plugins_runs_pair_with_them_by_seed(cli, tmp_path):

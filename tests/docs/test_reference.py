@@ -84,7 +84,7 @@ def test_no_reported_seed_was_tuned_on():
 
 def test_they_hold_no_path_or_address():
     for path in [*REFERENCE.rglob("result.json"), REFERENCE / "leaderboard.csv"]:
-        assert not re.search(r"(?<!timm)[/\\@]", path.read_text(encoding="utf-8")), path
+        assert not re.search(r'(?<![",]timm)[/\\@]', path.read_text(encoding="utf-8")), path
 
 
 def test_a_plugins_runs_pair_with_them_by_seed(cli, tmp_path):

@@ -3,15 +3,14 @@
 import atexit
 import gc
 import logging
-import signal
 import sys
 from importlib.metadata import version
-from types import FrameType
 from typing import Annotated
 
 import typer
 
 from clbench.cli import commands
+from clbench.cli.signals import exit_on_signals
 from clbench.core.errors import UsageError, log
 
 app = typer.Typer(
@@ -56,18 +55,13 @@ class _ToStderr(logging.Handler):
         print(record.getMessage(), file=sys.stderr)
 
 
-def _interrupted(number: int, frame: FrameType | None) -> None:
-    raise SystemExit(128 + number)
-
-
 def main() -> None:
     # Collections among torch's objects would add a second to the imports, and one to the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.INFO)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupted)
+    exit_on_signals()
     try:
         app(prog_name="clbench")
     except (UsageError, OSError) as error:

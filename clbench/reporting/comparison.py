@@ -15,7 +15,7 @@ from clbench.reporting.notes import SHARED_MEANS
 from clbench.reporting.records import Record
 from clbench.reporting.report import Keys, Report, Shown
 from clbench.reporting.tables import Row, Table
-from clbench.reporting.targets import LARGEST, LEAST_TOLERANCE, NOTHING, Target
+from clbench.reporting.targets import CLOSE_MEANS, LARGEST, NOTHING, Target
 from clbench.storage.runs import Unfinished
 
 if TYPE_CHECKING:
@@ -137,10 +137,7 @@ class Reproduction(Report):
         cells = [_cells(line, naming) for line in lines]
         notes = [*_not_comparable(lines, naming)]
         if verdicts := [line.is_close for line in lines if line.is_close is not None]:
-            notes.append(
-                f"Close: {sum(verdicts)} of {len(verdicts)} lie within the larger of"
-                f" {LEAST_TOLERANCE} points and two published deviations."
-            )
+            notes.append(f"Close: {sum(verdicts)} of {len(verdicts)} lie {CLOSE_MEANS}.")
         body = [[*each.values()] for each in cells]
         return self._grid(lines, naming, [*cells[0]], body, notes)
 

@@ -10,8 +10,20 @@ from clbench.reporting.significance import Summary
 from clbench.reporting.tables import Row
 
 LARGEST = "the largest"  # in place of a method, on the line that sets our costs beside the paper's
-LEAST_TOLERANCE = 1.5  # points
 NOTHING = Summary(None, None)
+LEAST_MARGIN, MOST_MARGIN = 0.1, 1.5  # points
+CLOSE_MEANS = (
+    "within the larger of two published deviations and half the published figure, where that half"
+    f" is kept between {LEAST_MARGIN} and {MOST_MARGIN} points"
+)
+
+
+def tolerance(mean: float, std: float | None) -> float:
+    """How far a close score may lie from a published one.
+
+    A transfer can be smaller than the usual margin, and none at all is not close to it.
+    """
+    return max(2 * (std or 0), min(MOST_MARGIN, abs(mean) / 2), LEAST_MARGIN)
 
 
 @dataclass(frozen=True)
@@ -57,6 +69,6 @@ class Target:
 
     @property
     def is_close(self) -> bool | None:
-        if self.difference is None or self.metric.unit != "%":
+        if self.difference is None or self.published.mean is None or self.metric.unit != "%":
             return None
-        return abs(self.difference) <= max(LEAST_TOLERANCE, 2 * (self.published.std or 0))
+        return abs(self.difference) <= tolerance(self.published.mean, self.published.std)

@@ -11,6 +11,7 @@ from clbench import UsageError
 from clbench.cli import app
 from clbench.core.results import TaskCost
 from clbench.planning import papers
+from clbench.reporting.targets import tolerance
 from reporting.made_up import pretend
 
 FULL_SIZES = {
@@ -67,6 +68,22 @@ def test_ours_stands_beside_the_published_value_in_every_format(tmp_path):
     assert "+1.05" in report.render("html", figures=False)
     not_run, leaf = csv.DictReader(io.StringIO(report.render("csv")))
     assert (leaf["difference"], not_run["ours_mean"], not_run["difference"]) == ("1.0500", "", "")
+
+
+@pytest.mark.parametrize(("gain", "close"), [(0, False), (0.4, True), (1.5, True), (2, False)])
+def test_no_transfer_is_not_close_to_a_published_transfer(tmp_path, gain, close):
+    pretend(tmp_path, gain=gain, methods="leaf")
+    report = from_store("table2", tmp_path, methods="leaf")
+    assert list(report.comparison.close) == [close]
+    assert f"Close: {int(close)} of 1" in said(report)
+
+
+@pytest.mark.parametrize(
+    ("mean", "std", "points"),
+    [(77.84, 0.36, 1.5), (62.54, 1.02, 2.04), (83.4, None, 1.5), (-0.8, 0.1, 0.4), (0, 0, 0.1)],
+)
+def test_the_tolerance_by_hand(mean, std, points):
+    assert tolerance(mean, std) == points
 
 
 @pytest.mark.parametrize(

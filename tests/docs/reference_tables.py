@@ -5,6 +5,7 @@ A page holds a table between the lines `<!-- table: NAME -->` and `<!-- end -->`
 
 import re
 from functools import cache
+from math import isnan
 from statistics import fmean
 
 import clbench
@@ -13,7 +14,7 @@ from clbench.planning import papers
 from clbench.reporting.figures import draw
 from clbench.reporting.figures.canvas import encoded
 from clbench.reporting.grids import row_cell, spread
-from clbench.reporting.metrics import METRICS
+from clbench.reporting.metrics import METRICS, bwt_tc
 from clbench.reporting.naming import Naming
 from clbench.reporting.significance import Summary, paired_t_test
 from clbench.reporting.tables import make_tables
@@ -121,11 +122,55 @@ def questions(which, control):
     return grid(["", "Seeds", "Difference", "95% interval", "Verdict"], body, "lrrrl")
 
 
+def first_task():
+    runs = [run for row in table(PAPER, ["leaf"]).rows for run in row.runs]
+    body = [
+        [
+            f"{run.settings['threshold']:g}",
+            str(run.seed),
+            ", ".join(str(event["task"] + 1) for event in run.events if event["kind"] == "revisit"),
+            f"{run.accuracy[0][0]:.1f}",
+            f"{run.accuracy[-1][0]:.1f}",
+            f"{bwt_tc(run.accuracy, 0):z.2f}",
+            f"{'†' * run.shared_device}{run.train_seconds / 60:.0f} min",
+            run.hardware,
+        ]
+        for run in runs
+    ]
+    header = ["Threshold", "Seed", "Revisits after tasks", "Before", "At the end", "BWT_tc"]
+    return grid([*header, "Time", "Timed on"], body, "rrlrrrrl")
+
+
 @cache
-def compared(paper):
+def compared(paper, **options):
     """The paper's cells for which there are runs."""
-    cells = clbench.reproduce(paper, train=False, out=REFERENCE).comparison
+    cells = clbench.reproduce(paper, train=False, out=REFERENCE, **options).comparison
     return cells.dropna(subset="ours_mean")
+
+
+def ours(cell):
+    return f"{cell.ours_mean:z.2f}" + (f" ± {cell.ours_std:.2f}" if cell.seeds > 1 else "")
+
+
+def published(cell):
+    if isnan(cell.published_mean):
+        return ""
+    return f"{cell.published_mean:.2f} ± {cell.published_std:.2f}"
+
+
+def table1():
+    body = [
+        [
+            f"`{cell.method}`",
+            METRICS[cell.metric].title,
+            f"{cell.seeds:.0f}",
+            ours(cell),
+            published(cell),
+            {True: "close", False: "not close"}.get(cell.close, ""),
+        ]
+        for cell in compared("table1", dataset="cifar100").itertuples()
+    ]
+    return grid(["Method", "Metric", "Seeds", "Ours", "Published", "Verdict"], body, "llrrrl")
 
 
 def classic_papers():
@@ -144,8 +189,8 @@ def misses():
             f"`{paper}`",
             f"`{cell.method}` on `{cell.dataset}`, {cell.scenario} scenario",
             METRICS[cell.metric].title,
-            f"{cell.ours_mean:.2f}" + (f" ± {cell.ours_std:.2f}" if cell.seeds > 1 else ""),
-            f"{cell.published_mean:.2f} ± {cell.published_std:.2f}",
+            ours(cell),
+            published(cell),
         ]
         for paper in CLASSIC_PAPERS
         for cell in compared(paper).itertuples()
@@ -177,7 +222,8 @@ TABLES = {
     "unadapted": unadapted,
     "cifar10": lambda: results(("cifar10", "paper", 5), ["acc", "incremental_acc"]),
     "headline": lambda: results(FAST, ["acc", "bwt_tc"], HEADLINE),
-    "paper": lambda: results(PAPER, ["acc", "bwt_tc", "final_gain", "train_seconds"]),
+    "table1": table1,
+    "first_task": first_task,
     "fast": lambda: results(FAST, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),
     "fast_questions": lambda: questions(FAST, control=FAST_FIRST_TWO),
     "fashion": lambda: results(FASHION, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),

@@ -55,7 +55,7 @@ def test_todays_commands_would_make_the_same_runs():
     """A new preset or version leaves a reference run stale, until it is trained again."""
     reproduced = {
         run.identity
-        for paper in (*CLASSIC_PAPERS, UNADAPTED)
+        for paper in (*CLASSIC_PAPERS, UNADAPTED, "table1")
         for run in clbench.reproduce(paper, train=False, out=REFERENCE).results
     }
     for run in {run.group: run for run in stored() if run.identity not in reproduced}.values():

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from clbench import kernels
 from clbench.api.backbone import Backbone, Shape, Trunk
 from clbench.api.method import Method
 from clbench.api.network import Network
@@ -64,7 +65,8 @@ class Model:
             bf16=spec.precision == "bf16",
             frozen=backbone.options.frozen or method.freezes_backbone,
         )
-        network = network_of(partial(backbone.build, shape), shape)
+        with kernels.unused():
+            network = network_of(partial(backbone.build, shape), shape)
         own = validate(method.Options, section(spec.overrides), spec.method)
         self.encoder: Network | None = None  # makes the features, if the method gets only those
         if network.frozen and not method.needs_images(own):

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from tempfile import TemporaryDirectory
@@ -15,11 +16,22 @@ from torch import Tensor
 from clbench.core.monitor import off_the_clock
 
 SMALLEST = 1 << 15  # below this many elements a kernel is not worth loading
+_in_use = ContextVar("in_use", default=True)
 
 
 def suits(tensor: Tensor) -> bool:
     is_known = tensor.dtype in (torch.float32, torch.bfloat16)
-    return tensor.is_cpu and is_known and tensor.numel() >= SMALLEST
+    return tensor.is_cpu and is_known and tensor.numel() >= SMALLEST and _in_use.get()
+
+
+@contextmanager
+def unused() -> Iterator[None]:
+    """For a trial pass on the CPU, so that a run on a GPU compiles nothing."""
+    before = _in_use.set(False)
+    try:
+        yield
+    finally:
+        _in_use.reset(before)
 
 
 def array(tensor: Tensor) -> Any:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import torch
 
+from clbench import kernels
 from clbench.core.errors import UsageError, blaming, log, require_extra
 from clbench.core.files import require_writable
 from clbench.core.results import Event
@@ -135,7 +136,7 @@ def _is_importable(cls: type, request: RunOptions) -> bool:
 def _require_usable_network(job: Job) -> None:
     """Build a method on its network, so that one that refuses it does so up front."""
     subject = f"{job.spec.method} on {job.spec.backbone}"
-    with blaming(subject), machine.reproducible(torch.device("cpu")):
+    with blaming(subject), machine.reproducible(torch.device("cpu")), kernels.unused():
         network = Run(replace(job, device="cpu")).method.network
         frozen = network.frozen
         if job.spec.device == "cuda" and job.settings["backbone.deterministic"] and not frozen:

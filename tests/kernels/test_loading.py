@@ -3,13 +3,19 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from unittest.mock import patch
 
 import numba
 import pytest
 import torch
 
 from clbench import kernels
+from clbench.data import from_tensors
 from clbench.engine import machine
+from clbench.engine.task_loop import Run
+from clbench.launchers.launch import _require_usable_network
+from helpers import planned_jobs
 
 SMALL_KERNEL = """
 from numba import njit
@@ -76,3 +82,16 @@ print(numba.threading_layer(), torch.get_num_threads())
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert printed.split() == ["workqueue", "3"]
+
+
+@pytest.mark.parametrize("backbone", ["alexnet", "resnet18"])
+def test_preparing_a_run_for_a_gpu_loads_no_kernel(backbone, tmp_path):
+    images, labels = torch.rand(80, 3, 32, 32), torch.arange(80) % 4
+    dataset = from_tensors(images[:60], labels[:60], images[60:], labels[60:])
+    options = {"dataset": dataset, "backbone": backbone, "seeds": 1, "set": {"data.tasks": 2}}
+    (job,) = planned_jobs(methods="wsn", device="cpu", out=tmp_path, **options)
+    on_gpu = replace(job, spec=job.spec.model_copy(update={"device": "cuda"}))
+    with patch.object(kernels, "load", wraps=kernels.load) as load:
+        _require_usable_network(on_gpu)  # in the command's process
+        Run(job)  # in the run's, where the network is built before it is moved
+    load.assert_not_called()

@@ -149,13 +149,14 @@ def compared(paper, **options):
 
 
 def ours(cell):
-    return f"{cell.ours_mean:z.2f}" + (f" ± {cell.ours_std:.2f}" if cell.seeds > 1 else "")
+    deviation = cell.ours_std if cell.seeds > 1 else None
+    return spread(METRICS[cell.metric], Summary(cell.ours_mean, deviation)).text
 
 
 def published(cell):
     if isnan(cell.published_mean):
         return ""
-    return f"{cell.published_mean:.2f} ± {cell.published_std:.2f}"
+    return spread(METRICS[cell.metric], Summary(cell.published_mean, cell.published_std)).text
 
 
 def table1():

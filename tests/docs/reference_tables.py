@@ -14,7 +14,7 @@ from clbench.planning import papers
 from clbench.reporting.figures import draw
 from clbench.reporting.figures.canvas import encoded
 from clbench.reporting.grids import row_cell, spread
-from clbench.reporting.metrics import METRICS, bwt_tc
+from clbench.reporting.metrics import METRICS, bwt_tc, final_gain
 from clbench.reporting.naming import Naming
 from clbench.reporting.significance import Summary, paired_t_test
 from clbench.reporting.tables import make_tables
@@ -27,6 +27,7 @@ FASHION = ("fashion_mnist", "paper", 5)
 FAST = ("cifar100", "fast", 10)
 FAST_FIRST_TWO = ("cifar100", "fast", 2)
 PAPER = ("cifar100", "paper", 10)
+PAPER_FIRST_TWO = ("cifar100", "paper", 2)
 
 
 @cache
@@ -34,11 +35,24 @@ def stored(folder=REFERENCE):
     return clbench.report(folder).results
 
 
-def table(which, methods=()):
+def runs_on(which):
     runs = [run for run in stored() if (run.dataset, run.protocol, run.tasks) == which]
-    runs = [run for run in runs if not run.weights_digest]
-    (only,) = make_tables(runs, 0, methods=methods, naming=Naming(as_in_papers=True))
+    return [run for run in runs if not run.weights_digest]
+
+
+def by_seed(which, method):
+    """Without the one run of `leaf` under `paper` whose distances set its threshold."""
+    runs = [run for run in runs_on(which) if run.method == method]
+    return {run.seed: run for run in runs if which != PAPER or run.settings.get("threshold") != 1}
+
+
+def table(which, methods=()):
+    (only,) = make_tables(runs_on(which), 0, methods=methods, naming=Naming(as_in_papers=True))
     return only
+
+
+def revisited_after(run):
+    return [event["task"] + 1 for event in run.events if event["kind"] == "revisit"]
 
 
 def trials(dataset):
@@ -93,20 +107,19 @@ def results(which, keys, methods=()):
     return grid(columns, zip(*columns.values(), strict=True), "l" + "r" * (len(columns) - 1))
 
 
-def scores(which, method, key):
-    (row,) = table(which, [method]).rows
-    return row.values(METRICS[key])
+def scores(which, method, metric):
+    return {seed: metric(run.accuracy, 0) for seed, run in by_seed(which, method).items()}
 
 
 def questions(which, control):
-    leaf, cuber = (scores(which, method, "bwt_tc") for method in ("leaf", "cuber"))
+    leaf, cuber = (scores(which, method, bwt_tc) for method in ("leaf", "cuber"))
     zero = dict.fromkeys(leaf | cuber, 0)
     tests = {
         "LEAF's BWT_tc, against 0": paired_t_test(leaf, zero),
         "CUBER's BWT_tc, against 0": paired_t_test(cuber, zero),
         "LEAF's BWT_tc, against CUBER's": paired_t_test(leaf, cuber),
         "LEAF's Gain_tc, against `leaf_control`'s": paired_t_test(
-            scores(which, "leaf", "final_gain"), scores(control, "leaf_control", "final_gain")
+            scores(which, "leaf", final_gain), scores(control, "leaf_control", final_gain)
         ),
     }
     body = [
@@ -118,27 +131,31 @@ def questions(which, control):
             test.verdict,
         ]
         for question, test in tests.items()
+        if test.seeds
     ]
     return grid(["", "Seeds", "Difference", "95% interval", "Verdict"], body, "lrrrl")
 
 
 def first_task():
-    runs = [run for row in table(PAPER, ["leaf"]).rows for run in row.runs]
+    usual = by_seed(PAPER, "leaf").values()
+    pilot = [run for run in runs_on(PAPER) if run.method == "leaf" and run not in usual]
+    controls = by_seed(PAPER_FIRST_TWO, "leaf_control").values()
+    runs = sorted([*usual, *controls], key=lambda run: run.seed)
     body = [
         [
-            f"{run.settings['threshold']:g}",
+            f"`{run.method}`" + (", `threshold=1`" if run in pilot else ""),
             str(run.seed),
-            ", ".join(str(event["task"] + 1) for event in run.events if event["kind"] == "revisit"),
+            ", ".join(map(str, revisited_after(run))),
             f"{run.accuracy[0][0]:.1f}",
             f"{run.accuracy[-1][0]:.1f}",
             f"{bwt_tc(run.accuracy, 0):z.2f}",
             f"{'†' * run.shared_device}{run.train_seconds / 60:.0f} min",
             run.hardware,
         ]
-        for run in runs
+        for run in runs + pilot
     ]
-    header = ["Threshold", "Seed", "Revisits after tasks", "Before", "At the end", "BWT_tc"]
-    return grid([*header, "Time", "Timed on"], body, "rrlrrrrl")
+    header = ["Method", "Seed", "Revisits after tasks", "Before", "At the end", "BWT_tc"]
+    return grid([*header, "Time", "Timed on"], body, "lrlrrrrl")
 
 
 @cache
@@ -225,6 +242,7 @@ TABLES = {
     "headline": lambda: results(FAST, ["acc", "bwt_tc"], HEADLINE),
     "table1": table1,
     "first_task": first_task,
+    "paper_questions": lambda: questions(PAPER, control=PAPER_FIRST_TWO),
     "fast": lambda: results(FAST, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),
     "fast_questions": lambda: questions(FAST, control=FAST_FIRST_TWO),
     "fashion": lambda: results(FASHION, ["acc", "bwt_tc", "bwt", "train_seconds", "state_mb"]),

@@ -52,7 +52,9 @@ def table(which, methods=()):
 
 
 def revisited_after(run):
-    return [event["task"] + 1 for event in run.events if event["kind"] == "revisit"]
+    """Counted from 1. The control revisits as a task begins, and LEAF as it ends."""
+    ended = run.method != "leaf_control"
+    return [event["task"] + ended for event in run.events if event["kind"] == "revisit"]
 
 
 def trials(dataset):

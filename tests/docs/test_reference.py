@@ -13,10 +13,14 @@ from clbench_datasets.cifar import Cifar100Source
 from clbench_datasets.mnist import FashionMnistSource
 from docs.reference_tables import (
     CLASSIC_PAPERS,
+    PAPER,
+    PAPER_FIRST_TWO,
     REFERENCE,
     TABLES,
     UNADAPTED,
+    by_seed,
     filled,
+    revisited_after,
     stored,
     trials,
 )
@@ -26,7 +30,10 @@ FINGERPRINTS = {
     source.name: sha256("".join(source.fingerprints).encode()).hexdigest()
     for source in (Cifar100Source, FashionMnistSource)
 }
-SET_BY_HAND = {("leaf", "cifar100", "paper"): {"threshold": 1}}
+SET_BY_HAND = {
+    ("leaf", "cifar100", "paper"): ["threshold"],
+    ("leaf_control", "cifar100", "paper"): ["revisits"],
+}
 SHORT_CIFAR10 = {"dataset": "cifar10", "scenario": "class", "backbone": "small_cnn", "seeds": 1}
 SHORT_CIFAR10["set"] = {"epochs": 1}
 TUNED_AS = dict.fromkeys(["leaf", "leaf_ncd", "leaf_nu", "leaf_control"], "wsn") | {"cuber": "trgp"}
@@ -63,9 +70,20 @@ def test_todays_commands_would_make_the_same_runs():
             (job,) = planned_jobs(methods=run.method, **SHORT_CIFAR10)
             assert job.spec.identity_anywhere == run.identity_anywhere, run.label
             continue
-        settings = SET_BY_HAND.get((run.method, run.dataset, run.protocol), {})
+        keys = SET_BY_HAND.get((run.method, run.dataset, run.protocol), [])
+        settings = {key: run.settings[key] for key in keys}
         _, spec = planned(run.method, run.dataset, run.protocol, run.seed, run.tasks, **settings)
         assert RunFolder.of(REFERENCE, spec).result_of(spec) == run, run.label
+
+
+def test_a_control_under_paper_starts_as_its_leaf_and_revisits_as_often():
+    leaves, controls = by_seed(PAPER, "leaf"), by_seed(PAPER_FIRST_TWO, "leaf_control")
+    assert controls
+    for seed, control in controls.items():
+        leaf = leaves[seed]
+        assert control.hardware == leaf.hardware
+        assert control.accuracy[0][0] == leaf.accuracy[0][0]
+        assert revisited_after(control) == [1] * len(revisited_after(leaf))
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,8 @@ FINGERPRINTS = {
     for source in (Cifar100Source, FashionMnistSource)
 }
 SET_BY_HAND = {
-    ("leaf", "cifar100", "paper"): ["threshold"],
-    ("leaf_control", "cifar100", "paper"): ["revisits"],
+    ("leaf", "cifar100", "paper"): {"threshold": 1},
+    ("leaf_control", "cifar100", "paper"): {"revisits": 5},
 }
 SHORT_CIFAR10 = {"dataset": "cifar10", "scenario": "class", "backbone": "small_cnn", "seeds": 1}
 SHORT_CIFAR10["set"] = {"epochs": 1}
@@ -70,8 +70,7 @@ def test_todays_commands_would_make_the_same_runs():
             (job,) = planned_jobs(methods=run.method, **SHORT_CIFAR10)
             assert job.spec.identity_anywhere == run.identity_anywhere, run.label
             continue
-        keys = SET_BY_HAND.get((run.method, run.dataset, run.protocol), [])
-        settings = {key: run.settings[key] for key in keys}
+        settings = SET_BY_HAND.get((run.method, run.dataset, run.protocol), {})
         _, spec = planned(run.method, run.dataset, run.protocol, run.seed, run.tasks, **settings)
         assert RunFolder.of(REFERENCE, spec).result_of(spec) == run, run.label
 

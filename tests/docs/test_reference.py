@@ -31,8 +31,9 @@ FINGERPRINTS = {
     for source in (Cifar100Source, FashionMnistSource)
 }
 SET_BY_HAND = {
-    ("leaf", "cifar100", "paper"): {"threshold": 1},
-    ("leaf_control", "cifar100", "paper"): {"revisits": 5},
+    ("leaf", "cifar100", "paper", 0): {"threshold": 1},
+    ("leaf_control", "cifar100", "paper", 0): {"revisits": 4},
+    ("leaf_control", "cifar100", "paper", 1): {"revisits": 5},
 }
 SHORT_CIFAR10 = {"dataset": "cifar10", "scenario": "class", "backbone": "small_cnn", "seeds": 1}
 SHORT_CIFAR10["set"] = {"epochs": 1}
@@ -70,7 +71,7 @@ def test_todays_commands_would_make_the_same_runs():
             (job,) = planned_jobs(methods=run.method, **SHORT_CIFAR10)
             assert job.spec.identity_anywhere == run.identity_anywhere, run.label
             continue
-        settings = SET_BY_HAND.get((run.method, run.dataset, run.protocol), {})
+        settings = SET_BY_HAND.get((run.method, run.dataset, run.protocol, run.seed), {})
         _, spec = planned(run.method, run.dataset, run.protocol, run.seed, run.tasks, **settings)
         assert RunFolder.of(REFERENCE, spec).result_of(spec) == run, run.label
 

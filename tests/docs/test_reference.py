@@ -35,6 +35,7 @@ SET_BY_HAND = {
     ("leaf_control", "cifar100", "paper", 0): {"revisits": 4},
     ("leaf_control", "cifar100", "paper", 1): {"revisits": 5},
     ("leaf_control", "cifar100", "paper", 3): {"revisits": 2},
+    ("leaf_control", "cifar100", "paper", 4): {"revisits": 1},
 }
 SHORT_CIFAR10 = {"dataset": "cifar10", "scenario": "class", "backbone": "small_cnn", "seeds": 1}
 SHORT_CIFAR10["set"] = {"epochs": 1}

@@ -36,7 +36,8 @@ class _Active:
     started: float = field(default_factory=time.monotonic)
     is_resumed: bool = False
     task_seconds: list[float] = field(default_factory=list)
-    epoch_seconds: float | None = None  # of the last whole one
+    epoch_seconds: list[float] = field(default_factory=list)
+    earlier_epochs: int = 0  # how many of them belong to finished tasks
     left: float | None = None
     status: str = "starting"
     score: str = ""
@@ -46,12 +47,19 @@ class _Active:
         """The seconds from its start to its end, which may still lie ahead."""
         return time.monotonic() - self.started + (self.left or 0)
 
+    @property
+    def slowdown(self) -> float:
+        """How much longer this task's epochs last than earlier ones, as when replay begins."""
+        earlier = self.epoch_seconds[: self.earlier_epochs]
+        current = self.epoch_seconds[self.earlier_epochs :] or self.epoch_seconds[-1:]
+        return fmean(current) / fmean(earlier) if any(earlier) else 1
+
     def seconds_left(self, event: Event, tasks: int) -> float:
         """Until a task has finished, this assumes that none stops early."""
         share = event.get("share", 1)
-        an_epoch = self.epoch_seconds or event["seconds"] / share
+        an_epoch = self.epoch_seconds[-1] if self.epoch_seconds else event["seconds"] / share
         epochs_done = event["epoch"] - 1 + share
-        a_task = fmean(self.task_seconds or [event["epochs"] * an_epoch])
+        a_task = fmean(self.task_seconds or [event["epochs"] * an_epoch]) * self.slowdown
         at_least = min(event["epochs"] - epochs_done, 1) * an_epoch
         in_this_task = max(a_task - epochs_done * an_epoch, at_least)
         return float(in_this_task + (tasks - event["task"] - 1) * a_task)
@@ -107,6 +115,7 @@ class Progress:
             self._extracting(job, run, event)
         elif kind == "task":
             run.task_seconds.append(event["seconds"])
+            run.earlier_epochs = len(run.epoch_seconds)
         elif kind == "debugging":
             self.live.stop()
         elif kind in ENDINGS:
@@ -137,7 +146,8 @@ class Progress:
         if event["kind"] == "steps":
             epoch += f" ({event['share']:.0%})"
         else:
-            run.epoch_seconds, accuracy = event["seconds"], event["validation_accuracy"]
+            run.epoch_seconds.append(event["seconds"])
+            accuracy = event["validation_accuracy"]
             run.score = f"loss {event['loss']:.3f}"
             if accuracy is not None:
                 run.score = f"validation {accuracy:.1f}%"

@@ -120,6 +120,14 @@ def test_a_last_task_that_outlasts_the_others_still_has_time_left():
     assert shown.endswith(", 12 s left")
 
 
+@pytest.mark.parametrize(("pace", "left"), [(1, "15 s"), (5, "75 s"), (0.2, "3.0 s")])
+def test_the_time_left_follows_the_pace_of_the_current_task(pace, left):
+    first = [EPOCH | {"task": 0, "epoch": epoch, "seconds": 1.0} for epoch in (1, 2, 3, 4)]
+    second = EPOCH | {"task": 1, "epoch": 1, "seconds": pace}
+    shown = status("agem", *first, {"kind": "task", "seconds": 4.0}, second)
+    assert shown.endswith(f", {left} left")  # 3 epochs of this task, and 4 of three more
+
+
 def test_tensorboard_and_the_callback_get_the_same_events(rig):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

@@ -35,15 +35,22 @@ def stored(folder=REFERENCE):
     return clbench.report(folder).results
 
 
+def setup(run):
+    return (run.dataset, run.protocol, run.tasks)
+
+
+def is_pilot(run):
+    """The one run of `leaf` under `paper` whose distances set its threshold."""
+    return setup(run) == PAPER and run.settings.get("threshold") == 1
+
+
 def runs_on(which):
-    runs = [run for run in stored() if (run.dataset, run.protocol, run.tasks) == which]
-    return [run for run in runs if not run.weights_digest]
+    runs = [run for run in stored() if setup(run) == which]
+    return [run for run in runs if not run.weights_digest and not is_pilot(run)]
 
 
 def by_seed(which, method):
-    """Without the one run of `leaf` under `paper` whose distances set its threshold."""
-    runs = [run for run in runs_on(which) if run.method == method]
-    return {run.seed: run for run in runs if which != PAPER or run.settings.get("threshold") != 1}
+    return {run.seed: run for run in runs_on(which) if run.method == method}
 
 
 def table(which, methods=()):
@@ -140,7 +147,7 @@ def questions(which, control):
 
 def first_task():
     usual = by_seed(PAPER, "leaf").values()
-    pilot = [run for run in runs_on(PAPER) if run.method == "leaf" and run not in usual]
+    pilot = [run for run in stored() if is_pilot(run)]
     controls = by_seed(PAPER_FIRST_TWO, "leaf_control").values()
     runs = sorted([*usual, *controls], key=lambda run: run.seed)
     body = [
@@ -234,14 +241,14 @@ def unadapted():
 
 UNADAPTED = "mcdonnell2023/unadapted"
 CLASSIC_PAPERS = ("buzzega2020", "hsu2018", "vandeven2022", "lin2022cuber")
-HEADLINE = ("leaf", "wsn", "cuber", "gpm", "agem", "finetune")
+HEADLINE = ("leaf", "cuber")
 TABLES = {
     "rates": rates,
     "classic_papers": classic_papers,
     "misses": misses,
     "unadapted": unadapted,
     "cifar10": lambda: results(("cifar10", "paper", 5), ["acc", "incremental_acc"]),
-    "headline": lambda: results(FAST, ["acc", "bwt_tc"], HEADLINE),
+    "headline": lambda: results(PAPER, ["acc", "bwt_tc", "bwt"], HEADLINE),
     "table1": table1,
     "first_task": first_task,
     "paper_questions": lambda: questions(PAPER, control=PAPER_FIRST_TWO),
@@ -260,7 +267,7 @@ def filled(text):
 
 
 def figure():
-    shown = table(FAST, HEADLINE)
+    shown = table(PAPER, HEADLINE)
     (plot,) = (plot for plot in draw(shown) if plot.name.endswith("accuracy"))
     return encoded(plot.figure, "png", dpi=160)
 

@@ -34,6 +34,7 @@ SET_BY_HAND = {
     ("leaf", "cifar100", "paper", 0): {"threshold": 1},
     ("leaf_control", "cifar100", "paper", 0): {"revisits": 4},
     ("leaf_control", "cifar100", "paper", 1): {"revisits": 5},
+    ("leaf_control", "cifar100", "paper", 2): {"revisits": 2},
     ("leaf_control", "cifar100", "paper", 3): {"revisits": 2},
     ("leaf_control", "cifar100", "paper", 4): {"revisits": 1},
 }
